@@ -1,0 +1,50 @@
+cmake_minimum_required(VERSION 3.28)
+project(tare VERSION 0.1.0 LANGUAGES CXX)
+
+option(TARE_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+add_link_options(LINKER:--as-needed)
+
+find_package(Protobuf CONFIG REQUIRED)
+find_package(ONNX CONFIG REQUIRED)
+find_package(OpenCV CONFIG REQUIRED COMPONENTS core imgcodecs imgproc)
+find_package(hwy CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
+find_library(OPENBLAS_LIBRARY openblas REQUIRED)
+# Headers only: the library is opened at run time, so that a user's own build can take its place.
+find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)
+
+file(GLOB_RECURSE LIBRARY_SOURCES CONFIGURE_DEPENDS src/*.cpp)
+add_library(tare STATIC ${LIBRARY_SOURCES})
+target_include_directories(tare PUBLIC include PRIVATE src)
+target_include_directories(tare SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
+target_link_libraries(
+  tare PRIVATE ONNX::onnx protobuf::libprotobuf opencv_core opencv_imgcodecs opencv_imgproc hwy::hwy fmt::fmt
+               nlohmann_json::nlohmann_json ${ZIP_LIBRARY} ${OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
+
+file(GLOB CLI_SOURCES CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(tare_cli ${CLI_SOURCES})
+set_target_properties(tare_cli PROPERTIES OUTPUT_NAME tare)
+set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS TARE_VERSION="${PROJECT_VERSION}")
+target_compile_options(tare_cli PRIVATE -O0) # only parses arguments, and CLI11 is slow to optimize
+target_link_libraries(tare_cli PRIVATE tare CLI11::CLI11 fmt::fmt)
+
+if(TARE_TESTS)
+  find_package(GTest CONFIG REQUIRED)
+  file(GLOB TEST_SOURCES CONFIGURE_DEPENDS tests/unit/*.cpp)
+  add_executable(tare_tests ${TEST_SOURCES})
+  target_include_directories(tare_tests PRIVATE src)
+  target_compile_options(tare_tests PRIVATE -O0)
+  target_link_libraries(tare_tests PRIVATE tare GTest::gtest_main hwy::hwy fmt::fmt)
+endif()

@@ -1,0 +1,42 @@
+# Everything runs inside a conda environment that the first build creates. Nothing needs activating.
+TARE_ENV ?= $(CURDIR)/.env
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+JOBS ?= $(shell nproc)
+export PATH := $(TARE_ENV)/bin:$(PATH)
+
+SOURCES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
+
+.PHONY: build test test-full lint format clean
+
+build: build/build.ninja
+	cmake --build build -j $(JOBS) --target tare_cli
+
+test: build
+	cmake --build build -j $(JOBS)
+	build/tare_tests --gtest_brief=1
+	python -m pytest -q -rs -m "not full"
+
+test-full: test
+	python -m pytest -q -rs -m full
+
+lint: build/build.ninja
+	clang-format --dry-run --Werror $(SOURCES)
+	ruff check . && ruff format --check .
+	mypy
+	printf '%s\n' $(filter %.cpp,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
+
+format: $(TARE_ENV)/.ready
+	clang-format -i $(SOURCES)
+	ruff check --fix --quiet . ; ruff format --quiet .
+
+clean:
+	rm -rf build
+
+build/build.ninja: | $(TARE_ENV)/.ready
+	cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH="$(TARE_ENV)" \
+	  -DCMAKE_CXX_COMPILER="$$(ls "$(TARE_ENV)"/bin/*-conda-*-g++)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+
+$(TARE_ENV)/.ready: environment.yml
+	@test -n "$(CONDA)" || { echo "Tare builds with micromamba, mamba or conda; get one at https://mamba.readthedocs.io"; exit 2; }
+	"$(CONDA)" env $(if $(wildcard $(TARE_ENV)/conda-meta),update,create -y) -q -p "$(TARE_ENV)" -f environment.yml
+	touch "$@"

@@ -1,0 +1,39 @@
+// Each subcommand is one file that declares its options and calls the public API.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+
+#include "tare/data.h"
+#include "tare/runtime.h"
+#include "tare/target.h"
+
+namespace tare::cli {
+
+constexpr int exit_done = 0, exit_check_failed = 1, exit_bad_input = 2, exit_interrupted = 130;
+
+// Set by the subcommand that was chosen, and called after parsing. Returns the exit code.
+using Action = std::function<int()>;
+
+// An option that takes one of a few words.
+template <class Field, class Choice>
+CLI::Option* add_choice(CLI::App& command, const std::string& name, Field& field,
+                        const std::map<std::string, Choice>& choices, const std::string& help) {
+  const auto set = [&field, choices](const std::string& word) { field = choices.at(word); };
+  return command.add_option_function<std::string>(name, set, help)->check(CLI::IsMember(choices));
+}
+
+// Option groups that several subcommands share.
+void add_data_options(CLI::App& command, Data& data);
+void add_target_option(CLI::App& command, Target& target);
+// Also installs the progress bar, through which Ctrl-C cancels the work.
+void add_runtime_options(CLI::App& command, Runtime& runtime);
+
+// Thrown out of the library by the progress callback.
+struct Interrupted {};
+// Erases the progress bar. Call it before printing.
+void clear_progress();
+
+void add_quantize(CLI::App& app, Action& action);
+
+}  // namespace tare::cli

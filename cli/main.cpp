@@ -1,0 +1,28 @@
+#include <fmt/format.h>
+
+#include <csignal>
+
+#include "command.h"
+
+int main(int argc, char** argv) {
+  using namespace tare::cli;
+  std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit then fails the write, like a full disk
+  CLI::App app("Makes a float ONNX model INT8/FP16 for TensorRT or ONNX Runtime, within an accuracy budget.", "tare");
+  app.set_version_flag("--version", TARE_VERSION);
+  app.require_subcommand(1);
+  Action action;
+  try {
+    app.parse(argc, argv);
+    return action();
+  } catch (const CLI::ParseError& problem) {
+    return app.exit(problem) == 0 ? exit_done : exit_bad_input;
+  } catch (const Interrupted&) {
+    clear_progress();
+    fmt::println(stderr, "tare: interrupted. Nothing was written; run the command again.");
+    return exit_interrupted;
+  } catch (const std::exception& problem) {
+    clear_progress();
+    fmt::println(stderr, "tare: {}", problem.what());
+    return exit_bad_input;
+  }
+}

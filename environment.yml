@@ -1,0 +1,33 @@
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build
+  - cxx-compiler=2.0.0
+  - gxx=15.3.0
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  # Libraries
+  - onnxruntime-cpp=1.24.2=*cpu
+  - libonnx=1.22.0
+  - libprotobuf=7.35.1
+  - libopencv=5.0.0
+  - libhwy=1.4.0
+  - openblas=0.3.34
+  - libzip=1.12.1
+  - cli11=2.7.2
+  - nlohmann_json=3.12.0
+  - fmt=12.2.0
+  # Tests and linters
+  - gtest=1.18.0
+  - python=3.11
+  - numpy=2.4.6
+  - onnx=1.22.0
+  - onnxruntime=1.26.0=*cpu
+  - pillow=12.3.0
+  - sympy=1.14.0
+  - pytest=9.1.1
+  - clang-tools=22.1.0
+  - ruff=0.16.9
+  - mypy=2.3.0

@@ -1,0 +1,21 @@
+// How and where models are run. Nothing here changes a result on the CPU: any thread count gives the same bytes.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+namespace tare {
+
+// Called on the caller's thread as work advances. Throw from it to cancel.
+using Progress = std::function<void(std::string_view stage, size_t done, size_t total)>;
+
+struct Runtime {
+  int threads = 0;                                   // 0: every core
+  std::vector<std::filesystem::path> ops_libraries;  // ONNX Runtime custom-operator libraries
+  Progress progress;
+};
+
+}  // namespace tare

@@ -1,0 +1,204 @@
+#include "run/session.h"
+
+#include <dlfcn.h>
+#define ORT_API_MANUAL_INIT
+#include <onnxruntime_cxx_api.h>
+
+#include <cstring>
+#include <utility>
+
+#include "base/fail.h"
+#include "model/io.h"
+
+namespace tare {
+namespace {
+
+constexpr const char* hook_domain = "tare";
+
+// ONNX Runtime runs a kernel on the thread that called Run, so this reaches the right run's hook.
+struct CurrentRun {
+  const Hook& hook;
+  std::exception_ptr failure;
+};
+thread_local CurrentRun* current_run = nullptr;
+
+template <class Value>
+Tensor view_of(const Value& value, std::shared_ptr<const void> owner = {}) {
+  if (!value.IsTensor()) return {};
+  const auto info = value.GetTensorTypeAndShapeInfo();
+  const auto type = static_cast<DType>(info.GetElementType());
+  if (type == DType::string) return {};
+  return {type, info.GetShape(), {std::move(owner), value.GetTensorRawData()}};
+}
+
+Ort::Value borrow(const Tensor& tensor) {
+  static const auto cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  return Ort::Value::CreateTensor(cpu, const_cast<void*>(tensor.data.get()), tensor.bytes(), tensor.shape.data(),
+                                  tensor.shape.size(), static_cast<ONNXTensorElementDataType>(tensor.type));
+}
+
+struct HookKernel {
+  size_t id;
+
+  OrtStatusPtr ComputeV2(OrtKernelContext* raw) const {
+    try {
+      const Ort::KernelContext context(raw);
+      std::vector<Tensor> inputs;
+      for (size_t i = 0; i < context.GetInputCount(); ++i) inputs.push_back(view_of(context.GetInput(i)));
+      const Tensor result = current_run != nullptr && current_run->hook ? current_run->hook(id, inputs) : Tensor{};
+      void* place = context.GetOutput(0, result.shape).GetTensorMutableRawData();
+      if (result.bytes() > 0) std::memcpy(place, result.data.get(), result.bytes());
+      return nullptr;
+    } catch (...) {
+      if (current_run != nullptr) current_run->failure = std::current_exception();
+      return Ort::GetApi().CreateStatus(ORT_FAIL, "a hook failed");
+    }
+  }
+};
+
+struct HookOperator : Ort::CustomOpBase<HookOperator, HookKernel, /*WithStatus=*/true> {
+  OrtStatusPtr CreateKernelV2(const OrtApi&, const OrtKernelInfo* info, void** kernel) const {
+    *kernel = new HookKernel{static_cast<size_t>(Ort::ConstKernelInfo(info).GetAttribute<int64_t>("id"))};
+    return nullptr;
+  }
+  const char* GetName() const { return "Hook"; }
+  size_t GetInputTypeCount() const { return 1; }
+  ONNXTensorElementDataType GetInputType(size_t) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; }
+  OrtCustomOpInputOutputCharacteristic GetInputCharacteristic(size_t) const { return INPUT_OUTPUT_VARIADIC; }
+  bool GetVariadicInputHomogeneity() const { return false; }
+  size_t GetOutputTypeCount() const { return 1; }
+  ONNXTensorElementDataType GetOutputType(size_t) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT; }
+};
+
+struct Library {
+  Ort::Env env{ORT_LOGGING_LEVEL_FATAL, "tare"};
+  HookOperator hook;
+  Ort::CustomOpDomain domain{hook_domain};
+};
+
+// Never destroyed: at exit ONNX Runtime's own statics may already be gone.
+Library& library() {
+  static Library* const loaded = [] {
+    void* handle = dlopen("libonnxruntime.so.1", RTLD_LAZY | RTLD_LOCAL);
+    if (handle == nullptr) fail("cannot load ONNX Runtime: {}. Build or install Tare again.", dlerror());
+    const auto base = reinterpret_cast<const OrtApiBase* (*)()>(dlsym(handle, "OrtGetApiBase"));
+    const OrtApi* api = base == nullptr ? nullptr : base()->GetApi(ORT_API_VERSION);
+    if (api == nullptr) fail("the ONNX Runtime library is older than 1.{}. Use a newer one.", ORT_API_VERSION);
+    Ort::InitApi(api);
+    auto* result = new Library;
+    result->env.DisableTelemetryEvents();
+    result->domain.Add(&result->hook);
+    return result;
+  }();
+  return *loaded;
+}
+
+Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels) {
+  Ort::CustomOpDomain& hooks = library().domain;
+  Ort::SessionOptions options;
+  options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL).Add(hooks);
+  if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  if (kernels != Kernels::integer) {
+    options.AddConfigEntry("session.disable_quant_qdq", "1");
+    options.AddConfigEntry("session.disable_double_qdq_remover", "1");
+  }
+  for (const auto& path : runtime.ops_libraries) {
+    try {
+      options.RegisterCustomOpsLibrary(fs::absolute(path).c_str());
+    } catch (const Ort::Exception& problem) {
+      fail("{}: not a usable custom-operator library: {}. Check --ops-library.", path.string(), problem.what());
+    }
+  }
+  return options;
+}
+
+}  // namespace
+
+Node hook_node(Editor& editor, size_t id, Names inputs) {
+  const std::string name = editor.fresh("hook");
+  return {"Hook", std::move(inputs), {name}, {{"id", static_cast<int64_t>(id)}}, name, hook_domain};
+}
+
+Model with_taps(Model model, const std::vector<Names>& taps) {
+  Editor editor(model);
+  for_each_graph(model.graph, [&](Graph& graph) {
+    std::unordered_set<std::string> defined;
+    for (const Value& input : graph.inputs) defined.insert(input.name);
+    for (const Node& node : graph.nodes) defined.insert(node.outputs.begin(), node.outputs.end());
+    // ONNX Runtime schedules depth first from the last node that nothing reads. With every output given a
+    // reader and the taps in reverse, each tap runs as soon as its tensor exists.
+    if (&graph == &model.graph) {
+      for (const Value& output : graph.outputs) {
+        if (output.type == DType::f32 && defined.contains(output.name)) editor.add(graph.nodes, "idle", "Size", {output.name});
+      }
+    }
+    for (size_t id = taps.size(); id-- > 0;) {
+      if (defined.contains(taps[id][0])) graph.nodes.push_back(hook_node(editor, id, taps[id]));
+    }
+  });
+  return model;
+}
+
+struct Session::State {
+  std::vector<Tensor> weights;  // borrowed by the session
+  Names inputs, outputs;
+  Ort::Session session{nullptr};
+};
+
+Session::Session(const Model& model, const Runtime& runtime, Kernels kernels) : state_(std::make_shared<State>()) {
+  Ort::SessionOptions options = session_options(runtime, kernels);
+  for (const Value& input : model.graph.inputs) state_->inputs.push_back(input.name);
+  for (const Value& output : model.graph.outputs) state_->outputs.push_back(output.name);
+  try {
+    Names names;
+    std::vector<Ort::Value> values;
+    const Index index(model.graph);
+    Model used = model;
+    // ONNX Runtime drops unread weights as it loads, and then refuses their values.
+    std::erase_if(used.constants, [&](const auto& entry) {
+      return index.readers(entry.first).empty() && !index.outputs.contains(entry.first);
+    });
+    for (const auto& [name, tensor] : used.constants) {
+      if (tensor.bytes() <= small_constant_bytes) continue;
+      names.push_back(name);
+      values.push_back(borrow(state_->weights.emplace_back(tensor)));
+    }
+    if (!names.empty()) options.AddExternalInitializers(names, values);
+    const std::string bytes = serialize_without_weights(used);
+    state_->session = Ort::Session(library().env, bytes.data(), bytes.size(), options);
+  } catch (const Ort::Exception& problem) {
+    fail("ONNX Runtime cannot load the model: {}", problem.what());
+  }
+}
+
+std::vector<Tensor> Session::run(const Sample& sample, const Hook& hook) const {
+  std::vector<const char*> inputs, outputs;
+  std::vector<Ort::Value> values;
+  for (const std::string& name : state_->outputs) outputs.push_back(name.c_str());
+  CurrentRun run{hook};
+  CurrentRun* const outer = std::exchange(current_run, &run);
+  try {
+    for (const std::string& name : state_->inputs) {
+      if (!sample.contains(name)) continue;  // ONNX Runtime names what is missing
+      inputs.push_back(name.c_str());
+      values.push_back(borrow(sample.at(name)));
+    }
+    values = state_->session.Run(Ort::RunOptions{nullptr}, inputs.data(), values.data(), values.size(), outputs.data(),
+                                 outputs.size());
+    current_run = outer;
+  } catch (const Ort::Exception& problem) {
+    current_run = outer;
+    if (run.failure) std::rethrow_exception(run.failure);
+    fail("the model cannot run: {}", problem.what());
+  }
+  // Copied, because a value would keep the session's whole arena alive, or point into the sample.
+  std::vector<Tensor> results;
+  for (const Ort::Value& value : values) {
+    const Tensor view = view_of(value);
+    const auto bytes = view.values<char>();
+    results.push_back(make_tensor(view.shape, std::vector(bytes.begin(), bytes.end()), view.type));
+  }
+  return results;
+}
+
+}  // namespace tare

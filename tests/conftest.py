@@ -1,0 +1,55 @@
+"""Fixtures for the tests that drive the `tare` command as a user would."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+
+
+def run_tare(*arguments, code=0, **options):
+    """Run the command, require the exit code, and return the finished process."""
+    done = subprocess.run([ROOT / "build/tare", *map(str, arguments)], capture_output=True, text=True, **options)
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+@pytest.fixture(scope="session")
+def tare():
+    return run_tare
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real models and the independent judge, whose modules become importable."""
+    if not SHARED.is_dir():
+        pytest.skip("../shared, with the corpus, the cases and the yardstick, is not here")
+    sys.dont_write_bytecode = True
+    sys.path.append(str(SHARED / "yardstick"))
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def cases(shared, tmp_path_factory):
+    """A folder with NAME/model.onnx and NAME/data for each tiny awkward model."""
+    folder = tmp_path_factory.mktemp("cases")
+    subprocess.run([sys.executable, "-B", shared / "cases/make_cases.py", folder], check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus_samples(shared, tmp_path_factory):
+    """Gives the folder of calibration samples for a corpus model's name."""
+    import corpus
+
+    root = tmp_path_factory.mktemp("samples")
+
+    def folder(name):
+        if not (root / name).exists():
+            corpus.entries()[name].write_calibration(root / name)
+        return root / name
+
+    return folder

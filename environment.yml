@@ -29,5 +29,6 @@ dependencies:
   - sympy=1.14.0
   - pytest=9.1.1
   - clang-tools=22.1.0
+  - clang-22=22.1.0 # holds the built-in headers that clang-tidy needs
   - ruff=0.16.9
   - mypy=2.3.0

@@ -20,7 +20,8 @@ void show_progress(std::string_view stage, size_t done, size_t total) {
   if (interrupted) throw Interrupted{};
   if (isatty(STDERR_FILENO) == 0) return;
   constexpr size_t width = 30;
-  fmt::print(stderr, "\r\033[K{:<22} [{:<{}}] {}/{}", stage, std::string(width * done / total, '#'), width, done, total);
+  fmt::print(stderr, "\r\033[K{:<22} [{:<{}}] {}/{}", stage, std::string(width * done / total, '#'), width, done,
+             total);
 }
 
 }  // namespace

@@ -36,7 +36,7 @@ using Shape = std::vector<int64_t>;
 
 int64_t element_count(std::span<const int64_t> shape);
 size_t byte_count(DType type, int64_t elements);
-std::string type_name(DType type);            // "float32"
+std::string type_name(DType type);           // "float32"
 std::string shape_text(const Shape& shape);  // "[?,3,224,224]"
 
 struct Tensor {

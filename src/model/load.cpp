@@ -50,7 +50,8 @@ std::string external_bytes(const TensorProto& proto, size_t size, const fs::path
   std::error_code problem;
   const size_t available = fs::file_size(path, problem);
   if (problem) fail("external data {} is missing. Keep it beside the model.", path.string());
-  if (offset > available || size > available - offset) fail("external data {} is truncated. Copy it again.", path.string());
+  if (offset > available || size > available - offset)
+    fail("external data {} is truncated. Copy it again.", path.string());
   std::string bytes(size, '\0');
   if (!std::ifstream(path, std::ios::binary).seekg(offset).read(bytes.data(), size)) {
     fail("external data {} cannot be read. Check its permissions.", path.string());
@@ -132,13 +133,20 @@ struct Reader {
 
   Attribute attribute(AttributeProto& proto) {
     switch (proto.type()) {
-      case AttributeProto::INT: return proto.i();
-      case AttributeProto::FLOAT: return proto.f();
-      case AttributeProto::STRING: return proto.s();
-      case AttributeProto::INTS: return Ints(proto.ints().begin(), proto.ints().end());
-      case AttributeProto::FLOATS: return std::vector<float>(proto.floats().begin(), proto.floats().end());
-      case AttributeProto::STRINGS: return Names(proto.strings().begin(), proto.strings().end());
-      default: break;
+      case AttributeProto::INT:
+        return proto.i();
+      case AttributeProto::FLOAT:
+        return proto.f();
+      case AttributeProto::STRING:
+        return proto.s();
+      case AttributeProto::INTS:
+        return Ints(proto.ints().begin(), proto.ints().end());
+      case AttributeProto::FLOATS:
+        return std::vector<float>(proto.floats().begin(), proto.floats().end());
+      case AttributeProto::STRINGS:
+        return Names(proto.strings().begin(), proto.strings().end());
+      default:
+        break;
     }
     if (proto.has_t() && proto.t().data_type() != TensorProto::STRING) {
       return to_tensor(*proto.mutable_t(), path, model.files);

@@ -46,8 +46,9 @@ void write_value(const Value& value, onnx::ValueInfoProto& info) {
 }
 
 void write_attribute(const Attribute& attribute, AttributeProto& proto) {
-  constexpr std::array kinds{AttributeProto::INT,    AttributeProto::FLOAT,   AttributeProto::STRING, AttributeProto::INTS,
-                             AttributeProto::FLOATS, AttributeProto::STRINGS, AttributeProto::TENSOR, AttributeProto::UNDEFINED};
+  constexpr std::array kinds{AttributeProto::INT,    AttributeProto::FLOAT,    AttributeProto::STRING,
+                             AttributeProto::INTS,   AttributeProto::FLOATS,   AttributeProto::STRINGS,
+                             AttributeProto::TENSOR, AttributeProto::UNDEFINED};
   proto.set_type(kinds[attribute.index()]);
   std::visit(
       [&]<class T>(const T& value) {
@@ -125,7 +126,9 @@ void refer(TensorProto& proto, const std::string& file, size_t offset, size_t le
   }
 }
 
-int least_ir_version(int opset) { return opset >= 25 ? 13 : opset >= 24 ? 12 : opset >= 23 ? 11 : opset >= 21 ? 10 : opset >= 19 ? 9 : 8; }
+int least_ir_version(int opset) {
+  return opset >= 25 ? 13 : opset >= 24 ? 12 : opset >= 23 ? 11 : opset >= 21 ? 10 : opset >= 19 ? 9 : 8;
+}
 
 void collect_types(const onnx::GraphProto& graph, Types& types) {
   for (const auto* list : {&graph.input(), &graph.value_info(), &graph.output()}) {
@@ -155,7 +158,8 @@ onnx::ModelProto to_proto(const Model& model, Weights weights, const std::string
       continue;
     }
     const auto home = writer.homes.find(name);
-    TensorProto& entry = *(inside && home != writer.homes.end() ? home->second.back() : proto.mutable_graph())->add_initializer();
+    TensorProto& entry =
+        *(inside && home != writer.homes.end() ? home->second.back() : proto.mutable_graph())->add_initializer();
     entry.set_name(name);
     write_tensor(tensor, entry, inside);
     if (inside) continue;
@@ -190,7 +194,8 @@ size_t stage_model(const Model& model, const Staging& staging) {
   const bool external = weight_bytes > most_inside;
   if (external) staging.write(parts, ".data");
   const std::string bytes =
-      to_proto(model, external ? Weights::external : Weights::inside, staging.path().filename() += ".data").SerializeAsString();
+      to_proto(model, external ? Weights::external : Weights::inside, staging.path().filename() += ".data")
+          .SerializeAsString();
   staging.write(std::array{std::string_view(bytes)});
   return bytes.size() + (external ? weight_bytes : 0);
 }
@@ -209,7 +214,8 @@ std::string serialize_without_weights(const Model& model) {
 Types infer_types(const Model& model) {
   onnx::ModelProto proto = to_proto(model, Weights::as_inputs);
   try {
-    onnx::shape_inference::InferShapes(proto, onnx::OpSchemaRegistry::Instance(), {false, 0, true});
+    onnx::shape_inference::InferShapes(proto, onnx::OpSchemaRegistry::Instance(),
+                                       onnx::ShapeInferenceOptions(false, 0, true));
   } catch (const std::exception&) {
     // A wrong declaration stops inference; what it found until then still holds.
   }

@@ -129,7 +129,8 @@ Model with_taps(Model model, const std::vector<Names>& taps) {
     // reader and the taps in reverse, each tap runs as soon as its tensor exists.
     if (&graph == &model.graph) {
       for (const Value& output : graph.outputs) {
-        if (output.type == DType::f32 && defined.contains(output.name)) editor.add(graph.nodes, "idle", "Size", {output.name});
+        if (output.type == DType::f32 && defined.contains(output.name))
+          editor.add(graph.nodes, "idle", "Size", {output.name});
       }
     }
     for (size_t id = taps.size(); id-- > 0;) {

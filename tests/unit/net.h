@@ -1,6 +1,7 @@
 // Builds small models with random weights, and random samples for them.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 

@@ -28,6 +28,13 @@ std::string serialize_without_weights(const Model& model);
 using Types = std::unordered_map<std::string, Value>;
 Types infer_types(const Model& model);
 
+// Throws Error if a node does not fit its operator's schema in the model's opset.
+void check_operators(const Model& model);
+
+// Whether ONNX's schema lets this input or output be FP16. Resize's scales, for one, are always FP32.
+bool input_takes_half(const Node& node, size_t input, int opset);
+bool output_takes_half(const Node& node, size_t output, int opset);
+
 // Runs ONNX's checker and strict type inference, and throws Error with their finding.
 void validate(const Model& model);
 

@@ -1,7 +1,3 @@
-#include <onnx/checker.h>
-#include <onnx/defs/schema.h>
-#include <onnx/shape_inference/implementation.h>
-
 #include <algorithm>
 #include <array>
 #include <set>
@@ -130,17 +126,6 @@ int least_ir_version(int opset) {
   return opset >= 25 ? 13 : opset >= 24 ? 12 : opset >= 23 ? 11 : opset >= 21 ? 10 : opset >= 19 ? 9 : 8;
 }
 
-void collect_types(const onnx::GraphProto& graph, Types& types) {
-  for (const auto* list : {&graph.input(), &graph.value_info(), &graph.output()}) {
-    for (const auto& info : *list) types[info.name()] = to_value(info);
-  }
-  for (const auto& node : graph.node()) {
-    for (const auto& attribute : node.attribute()) {
-      if (attribute.has_g()) collect_types(attribute.g(), types);
-    }
-  }
-}
-
 }  // namespace
 
 onnx::ModelProto to_proto(const Model& model, Weights weights, const std::string& data_file) {
@@ -209,29 +194,6 @@ size_t save_model(const Model& model, const fs::path& path) {
 
 std::string serialize_without_weights(const Model& model) {
   return to_proto(model, Weights::external, "weights").SerializeAsString();
-}
-
-Types infer_types(const Model& model) {
-  onnx::ModelProto proto = to_proto(model, Weights::as_inputs);
-  try {
-    onnx::shape_inference::InferShapes(proto, onnx::OpSchemaRegistry::Instance(),
-                                       onnx::ShapeInferenceOptions(false, 0, true));
-  } catch (const std::exception&) {
-    // A wrong declaration stops inference; what it found until then still holds.
-  }
-  Types types;
-  collect_types(proto.graph(), types);
-  for (const auto& [name, tensor] : model.constants) types[name] = {name, tensor.type, tensor.shape};
-  return types;
-}
-
-void validate(const Model& model) {
-  onnx::ModelProto proto = to_proto(model, Weights::as_inputs);
-  try {
-    onnx::checker::check_model(proto, /*full_check=*/true);
-  } catch (const std::exception& problem) {
-    throw Error(problem.what());
-  }
 }
 
 }  // namespace tare

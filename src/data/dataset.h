@@ -19,6 +19,8 @@ struct Dataset {
   std::function<std::string(size_t index)> label;  // the file or row, for messages
   std::vector<std::string> preprocessing;          // one line for each input, as printed to the user
   std::vector<std::filesystem::path> files;        // all that is read, so that no output overwrites it
+  // One message for each bad sample met so far that `load` left out of a fixed batch instead of throwing.
+  std::function<Names()> left_out = [] { return Names{}; };
 };
 
 // Lists the samples in an order that depends only on their names. Throws Error if there are none.

@@ -1,6 +1,7 @@
 # Everything runs inside a conda environment that the first build creates. Nothing needs activating.
 TARE_ENV ?= $(CURDIR)/.env
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
+TENSORRT_RTX := 1.7.1.116
 JOBS ?= $(shell nproc)
 export PATH := $(TARE_ENV)/bin:$(PATH)
 
@@ -11,7 +12,7 @@ SOURCES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target tare_cli
 
-test: build
+test: build $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX)
 	cmake --build build -j $(JOBS)
 	build/tare_tests --gtest_brief=1
 	python -m pytest -q -rs -m "not full"
@@ -39,4 +40,9 @@ build/build.ninja: | $(TARE_ENV)/.ready
 $(TARE_ENV)/.ready: environment.yml
 	@test -n "$(CONDA)" || { echo "Tare builds with micromamba, mamba or conda; get one at https://mamba.readthedocs.io"; exit 2; }
 	"$(CONDA)" env $(if $(wildcard $(TARE_ENV)/conda-meta),update,create -y) -q -p "$(TARE_ENV)" -f environment.yml
+	touch "$@"
+
+# NVIDIA's builder runs without a GPU and judges the TensorRT rules and outputs in the tests. It is for x86-64 only.
+$(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX): | $(TARE_ENV)/.ready
+	python -m pip install -q "tensorrt-rtx==$(TENSORRT_RTX); platform_machine == 'x86_64'"
 	touch "$@"

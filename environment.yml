@@ -24,6 +24,7 @@ dependencies:
   # Tests and linters
   - gtest=1.18.0
   - python=3.11
+  - pip=26.2.1
   - numpy=2.4.6
   - onnx=1.22.0
   - onnxruntime=1.26.0=*cpu

@@ -35,5 +35,9 @@ struct Interrupted {};
 void clear_progress();
 
 void add_quantize(CLI::App& app, Action& action);
+void add_check(CLI::App& app, Action& action);
+void add_extract(CLI::App& app, Action& action);
+void add_build(CLI::App& app, Action& action);
+void add_bench(CLI::App& app, Action& action);
 
 }  // namespace tare::cli

@@ -11,6 +11,10 @@ int main(int argc, char** argv) {
   app.set_version_flag("--version", TARE_VERSION);
   app.require_subcommand(1);
   Action action;
+  add_check(app, action);
+  add_extract(app, action);
+  add_build(app, action);
+  add_bench(app, action);
   try {
     app.parse(argc, argv);
     return action();

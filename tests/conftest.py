@@ -53,3 +53,11 @@ def corpus_samples(shared, tmp_path_factory):
         return root / name
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def foreign(tmp_path_factory):
+    """A small network in float, and as ONNX Runtime quantizes it: to uint8, and to symmetric int8."""
+    from foreign_models import write_foreign_models
+
+    return write_foreign_models(tmp_path_factory.mktemp("foreign"))

@@ -21,14 +21,6 @@ std::string list_name(const std::string& name) {
   return name.contains(':') ? "'" + name + "'" : name;
 }
 
-std::string shapes_option(const char* option, const ShapeRanges& shapes, Shape ShapeRange::* which) {
-  Names entries;
-  for (const auto& [name, range] : shapes) {
-    entries.push_back(fmt::format("{}:{}", list_name(name), fmt::join(range.*which, "x")));
-  }
-  return fmt::format("{}={}", option, fmt::join(entries, ","));
-}
-
 bool is_strongly_typed(const Recipe& recipe) { return !recipe.int8 && !recipe.fp16 && recipe.version.major >= 9; }
 
 Names python_table_reader(const Recipe& recipe) {
@@ -43,7 +35,7 @@ Names python_table_reader(const Recipe& recipe) {
 }  // namespace
 
 Recipe make_recipe(const Model& model, const std::filesystem::path& path, const Platform& platform, ShapeRanges shapes,
-                   const std::filesystem::path& table) {
+                   const std::filesystem::path& table, bool fp16) {
   Recipe recipe{
       .model = path, .engine = path, .table = table, .version = platform.version, .shapes = std::move(shapes)};
   recipe.engine.replace_extension(".engine");
@@ -64,9 +56,9 @@ Recipe make_recipe(const Model& model, const std::filesystem::path& path, const 
   const bool for_8 = pinned != model.metadata.end();
   const bool own =
       std::ranges::any_of(model.metadata, [](const auto& entry) { return entry.first.starts_with("tare."); });
-  if (!platform.before({9}) && !for_8 && table.empty() && (own || half || !quantized)) return recipe;
+  if (!platform.before({9}) && !fp16 && !for_8 && table.empty() && (own || half || !quantized)) return recipe;
   recipe.int8 = quantized || !table.empty();
-  recipe.fp16 = recipe.int8 || half || for_8;
+  recipe.fp16 = fp16 || recipe.int8 || half || for_8;
   if (for_8) recipe.fp32_nodes = pinned->second | std::views::split('\n') | std::ranges::to<Names>();
   std::erase(recipe.fp32_nodes, "");
   return recipe;
@@ -100,6 +92,14 @@ ShapeRanges shape_ranges(const std::vector<Value>& inputs, const Dataset& data, 
     };
   });
   return shape_ranges(inputs, seen);
+}
+
+std::string shapes_option(const char* option, const ShapeRanges& shapes, Shape ShapeRange::* which) {
+  Names entries;
+  for (const auto& [name, range] : shapes) {
+    entries.push_back(fmt::format("{}:{}", list_name(name), fmt::join(range.*which, "x")));
+  }
+  return fmt::format("{}={}", option, fmt::join(entries, ","));
 }
 
 Names trtexec_command(const Recipe& recipe) {

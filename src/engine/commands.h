@@ -29,7 +29,7 @@ struct Recipe {
 
 // The engine goes beside the model. Throws Error if the table cannot be used with this model or version.
 Recipe make_recipe(const Model& model, const std::filesystem::path& path, const Platform& platform,
-                   ShapeRanges shapes = {}, const std::filesystem::path& table = {});
+                   ShapeRanges shapes = {}, const std::filesystem::path& table = {}, bool fp16 = false);
 
 // For each dynamic input, the least and greatest size of each dimension, and the commonest shape as the optimum.
 ShapeRanges shape_ranges(const std::vector<Value>& inputs, const std::map<std::string, std::vector<Shape>>& seen);
@@ -37,6 +37,8 @@ ShapeRanges shape_ranges(const std::vector<Value>& inputs, const std::map<std::s
 ShapeRanges shape_ranges(const std::vector<Value>& inputs, const Dataset& data, const Runtime& runtime);
 bool is_dynamic(const Value& input);
 
+// "--optShapes=image:1x3x64x64,mask:1x64"
+std::string shapes_option(const char* option, const ShapeRanges& shapes, Shape ShapeRange::* which);
 // Begins with the program's name.
 Names trtexec_command(const Recipe& recipe);
 // A whole script. A table needs a calibrator class, which is included.

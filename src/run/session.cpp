@@ -146,8 +146,11 @@ struct Session::State {
   Ort::Session session{nullptr};
 };
 
-Session::Session(const Model& model, const Runtime& runtime, Kernels kernels) : state_(std::make_shared<State>()) {
+Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, const fs::path& fused_copy)
+    : state_(std::make_shared<State>()) {
   Ort::SessionOptions options = session_options(runtime, kernels);
+  if (!fused_copy.empty())
+    options.SetGraphOptimizationLevel(ORT_ENABLE_EXTENDED).SetOptimizedModelFilePath(fused_copy.c_str());
   for (const Value& input : model.graph.inputs) state_->inputs.push_back(input.name);
   for (const Value& output : model.graph.outputs) state_->outputs.push_back(output.name);
   try {

@@ -31,7 +31,9 @@ Model with_taps(Model model, const std::vector<Names>& taps);
 class Session {
  public:
   // Throws Error with ONNX Runtime's reason if it refuses the model.
-  Session(const Model& model, const Runtime& runtime, Kernels kernels = Kernels::as_written);
+  // With `fused_copy`, the graph is also written there as fused, before any change of layout.
+  Session(const Model& model, const Runtime& runtime, Kernels kernels = Kernels::as_written,
+          const std::filesystem::path& fused_copy = {});
 
   // The graph's outputs in order; one that is no numeric tensor comes back with the type `unknown`.
   std::vector<Tensor> run(const Sample& sample, const Hook& hook = {}) const;

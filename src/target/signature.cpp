@@ -5,6 +5,17 @@
 namespace tare {
 namespace {
 
+// By the names that schemas give them.
+const std::unordered_map<std::string, DType>& tensor_types() {
+  static const auto types = [] {
+    std::unordered_map<std::string, DType> named{{"tensor(float)", DType::f32}, {"tensor(double)", DType::f64}};
+    for (int code = 1; type_name(DType{code}) != "unknown"; ++code)
+      named["tensor(" + type_name(DType{code}) + ")"] = DType{code};
+    return named;
+  }();
+  return types;
+}
+
 std::vector<Signature::Parameter> parameters(const std::vector<onnx::OpSchema::FormalParameter>& formals) {
   std::vector<Signature::Parameter> result;
   for (const auto& formal : formals) {
@@ -12,8 +23,7 @@ std::vector<Signature::Parameter> parameters(const std::vector<onnx::OpSchema::F
     const bool free = !formal.GetIsHomogeneous() || formal.GetTypeStr().contains('(');
     result.push_back({free ? "" : formal.GetTypeStr()});
     for (const auto* name : formal.GetTypes()) {
-      const auto& type = onnx::Utils::DataTypeUtils::ToTypeProto(name);
-      if (type.has_tensor_type()) result.back().allowed.push_back(static_cast<DType>(type.tensor_type().elem_type()));
+      if (tensor_types().contains(*name)) result.back().allowed.push_back(tensor_types().at(*name));
     }
   }
   return result;

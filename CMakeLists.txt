@@ -11,6 +11,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+add_compile_options(-fno-math-errno -fno-trapping-math -fpch-preprocess)
 add_link_options(LINKER:--as-needed)
 
 find_package(Protobuf CONFIG REQUIRED)
@@ -35,12 +36,19 @@ target_link_libraries(
   tare PRIVATE ONNX::onnx protobuf::libprotobuf opencv_core opencv_imgcodecs opencv_imgproc hwy::hwy fmt::fmt
                nlohmann_json::nlohmann_json ${ZIP_LIBRARY} ${OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_libraries(tare PRIVATE ${PNG_LIBRARY} ${JPEG_LIBRARY})
+set(COMMON_HEADERS <algorithm> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <ranges> <set>
+                   <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+target_precompile_headers(tare PRIVATE ${COMMON_HEADERS})
+# Plain loops over weights and channels are left to the compiler to vectorize.
+file(GLOB NUMERIC_SOURCES CONFIGURE_DEPENDS src/stats/*.cpp src/repair/*.cpp)
+set_source_files_properties(${NUMERIC_SOURCES} PROPERTIES COMPILE_OPTIONS -fvect-cost-model=dynamic)
 
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tare_cli ${CLI_SOURCES})
 set_target_properties(tare_cli PROPERTIES OUTPUT_NAME tare)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS TARE_VERSION="${PROJECT_VERSION}")
 target_compile_options(tare_cli PRIVATE -O0) # only parses arguments, and CLI11 is slow to optimize
+target_precompile_headers(tare_cli PRIVATE <CLI/CLI.hpp> <fmt/format.h>)
 target_link_libraries(tare_cli PRIVATE tare CLI11::CLI11 fmt::fmt)
 
 if(TARE_TESTS)
@@ -49,5 +57,6 @@ if(TARE_TESTS)
   add_executable(tare_tests ${TEST_SOURCES})
   target_include_directories(tare_tests PRIVATE src)
   target_compile_options(tare_tests PRIVATE -O0)
+  target_precompile_headers(tare_tests PRIVATE ${COMMON_HEADERS} <random> <gtest/gtest.h>)
   target_link_libraries(tare_tests PRIVATE tare GTest::gtest_main hwy::hwy fmt::fmt)
 endif()

@@ -4,8 +4,10 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 TENSORRT_RTX := 1.7.1.116
 JOBS ?= $(shell nproc)
 export PATH := $(TARE_ENV)/bin:$(PATH)
+export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
 SOURCES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
+TIDY ?= $(filter %.cpp,$(SOURCES))
 
 .PHONY: build test test-full lint format clean
 
@@ -20,11 +22,11 @@ test: build $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX)
 test-full: test
 	python -m pytest -q -rs -m full
 
-lint: build/build.ninja
+lint: build/lint/compile_commands.json
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff check . && ruff format --check .
 	mypy
-	printf '%s\n' $(filter %.cpp,$(SOURCES)) | xargs -P $(JOBS) -n 1 clang-tidy -p build --quiet
+	printf '%s\n' $(TIDY) | xargs -P $(JOBS) -n 1 clang-tidy -p build/lint --quiet
 
 format: $(TARE_ENV)/.ready
 	clang-format -i $(SOURCES)
@@ -36,6 +38,11 @@ clean:
 build/build.ninja: | $(TARE_ENV)/.ready
 	cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH="$(TARE_ENV)" \
 	  -DCMAKE_CXX_COMPILER="$$(ls "$(TARE_ENV)"/bin/*-conda-*-g++)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+
+# clang-tidy cannot read GCC's precompiled headers, and does not know all of its flags.
+build/lint/compile_commands.json: build/build.ninja
+	mkdir -p $(@D)
+	sed -E 's/ -include [^ ]*cmake_pch.hxx| -fpch-preprocess| -fvect-cost-model=[a-z]+//g' build/compile_commands.json > $@
 
 $(TARE_ENV)/.ready: environment.yml
 	@test -n "$(CONDA)" || { echo "Tare builds with micromamba, mamba or conda; get one at https://mamba.readthedocs.io"; exit 2; }

@@ -20,6 +20,7 @@ dependencies:
   - libzip=1.12.1
   - cli11=2.7.2
   - nlohmann_json=3.12.0
+  - flatbuffers=25.12.19
   - fmt=12.2.0
   # Tests and linters
   - gtest=1.18.0

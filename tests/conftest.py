@@ -1,9 +1,11 @@
 """Fixtures for the tests that drive the `tare` command as a user would."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -61,3 +63,20 @@ def foreign(tmp_path_factory):
     from foreign_models import write_foreign_models
 
     return write_foreign_models(tmp_path_factory.mktemp("foreign"))
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Checks a model or a path, and returns the JSON report. The exit code must agree with it."""
+
+    def run(subject, *options):
+        if isinstance(subject, onnx.ModelProto):
+            onnx.save(subject, tmp_path / "model.onnx")
+            subject = tmp_path / "model.onnx"
+        done = subprocess.run([ROOT / "build/tare", "check", subject, "--json", *options], capture_output=True)
+        assert done.returncode in (0, 1), done.stderr
+        report = json.loads(done.stdout)
+        assert done.returncode == (0 if report["passed"] else 1)
+        return report
+
+    return run

@@ -163,7 +163,7 @@ CASES = [
     Case("grid-sample-mode", sampler('<mode="linear">', 20), sampler('<mode="bilinear">'), fix="same"),
     Case("grid-sample-mode", sampler('<mode="cubic">', 20), sampler('<mode="bicubic">'), fix="same"),
     Case("grid-sample-rank", VOLUME, V11),
-    Case("grid-sample-types", sampler(grid="float16"), sampler(), fix="unverified"),
+    Case("grid-sample-types", sampler(grid="float16"), sampler(), fix="same"),
     Case("pooling", pool("kernel_shape=[2,2], dilations=[2,2]"), pool("kernel_shape=[2,2]")),
     Case("resize", resize('mode="linear", antialias=1'), resize('mode="linear"')),
     Case("resize", model(ANY_MAPS, 'y = Resize<mode="cubic">(x, , k)', 17, k=f32([1, 1, 2, 2])), (), V8),

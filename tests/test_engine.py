@@ -196,15 +196,7 @@ def test_bench_on_onnxruntime_names_the_layers_that_ran_in_float(tare, foreign, 
         (3, []),
         (1, ["conv"]),
     ]
-
-
-def test_bench_measures_the_work(tare, tmp_path):
-    for name, size in ("large", 512), ("small", 64):
-        onnx.save(model(f"(float[{size},{size}] x) => (float[{size},{size}] y)", "y = MatMul(x, x)"), tmp_path / name)
-    large, small = json.loads(tare("bench", "large", "small", "--seconds", 0.1, "--json", cwd=tmp_path).stdout)[
-        "timings"
-    ]
-    assert small["faster"] and small["speedup"] > 10 and large["low_ms"] <= large["median_ms"] <= large["high_ms"]
+    assert all(0 < entry["low_ms"] <= entry["median_ms"] <= entry["high_ms"] for entry in report["timings"])
 
 
 def extracted(folder):

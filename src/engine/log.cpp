@@ -206,7 +206,8 @@ std::vector<LogFailure> explain_log(const std::string& log, const Model& model, 
         std::ranges::find_if(causes, [&](const Cause& entry) { return contains_any(line, entry.signs); });
     // A refused table is not logged as an error. Memory that one tactic lacks is, harmlessly, logged as a warning.
     const bool is_error =
-        contains_any(line, {"[E]", "[F]", "Error Code", "ERROR:", "Error[", "In node "}) && !line.contains("[W]");
+        contains_any(line, {"[E]", "[F]", "Error Code", "ERROR:", "Error[", "In node ", "Assertion failed"}) &&
+        !line.contains("[W]");
     if (!is_error && cause > &causes[1]) continue;
     const Nodes named = nodes_in_line(model.graph, line);
     if (line.contains("While parsing node")) parsing = named;

@@ -22,8 +22,6 @@ find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
-find_library(PNG_LIBRARY png16 REQUIRED)
-find_library(JPEG_LIBRARY turbojpeg REQUIRED)
 find_library(OPENBLAS_LIBRARY openblas REQUIRED)
 # Headers only: the library is opened at run time, so that a user's own build can take its place.
 find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)
@@ -35,7 +33,6 @@ target_include_directories(tare SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(
   tare PRIVATE ONNX::onnx protobuf::libprotobuf opencv_core opencv_imgcodecs opencv_imgproc hwy::hwy fmt::fmt
                nlohmann_json::nlohmann_json ${ZIP_LIBRARY} ${OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
-target_link_libraries(tare PRIVATE ${PNG_LIBRARY} ${JPEG_LIBRARY})
 set(COMMON_HEADERS <algorithm> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <ranges> <set>
                    <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 target_precompile_headers(tare PRIVATE ${COMMON_HEADERS})

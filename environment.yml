@@ -15,8 +15,6 @@ dependencies:
   - libopencv=5.0.0
   - libhwy=1.4.0
   - openblas=0.3.34
-  - libjpeg-turbo=3.2.0
-  - libpng=1.6.59
   - libzip=1.12.1
   - cli11=2.7.2
   - nlohmann_json=3.12.0

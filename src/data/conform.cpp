@@ -104,6 +104,8 @@ Tensor conform(Tensor tensor, const Value& input, const std::string& label) {
   return tensor.type == input.type ? tensor : convert(tensor, input, label);
 }
 
+bool takes_integers(const Value& input) { return integer_range(input.type).has_value(); }
+
 std::string input_text(const Value& input) {
   return fmt::format("'{}' {} {}", input.name, type_name(input.type),
                      input.shape ? shape_text(*input.shape) : "of any shape");

@@ -12,6 +12,8 @@ std::optional<Shape> fitted_shape(Shape shape, const Value& input);
 // Also refuses NaN and infinity. `label` names the sample in messages.
 Tensor conform(Tensor tensor, const Value& input, const std::string& label);
 
+bool takes_integers(const Value& input);
+
 std::string input_text(const Value& input);                 // "'x' float32 [1,3,?,?]"
 std::string input_names(const std::vector<Value>& inputs);  // "'left', 'right'"
 

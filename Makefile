@@ -9,10 +9,13 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_f
 SOURCES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
 TIDY ?= $(filter %.cpp,$(SOURCES))
 
-.PHONY: build test test-full lint format clean
+.PHONY: build demo test test-full lint format clean
 
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target tare_cli
+
+demo: build
+	build/tare quantize examples/upscaler/upscaler.onnx --data examples/upscaler/images -o build/upscaler.int8.onnx
 
 test: build $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX)
 	cmake --build build -j $(JOBS)

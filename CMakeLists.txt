@@ -22,6 +22,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
+find_library(DEFLATE_LIBRARY deflate REQUIRED)
 find_library(OPENBLAS_LIBRARY openblas REQUIRED)
 # Headers only: the library is opened at run time, so that a user's own build can take its place.
 find_path(ONNXRUNTIME_INCLUDE onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime/core/session onnxruntime REQUIRED)
@@ -32,7 +33,7 @@ target_include_directories(tare PUBLIC include PRIVATE src)
 target_include_directories(tare SYSTEM PRIVATE ${ONNXRUNTIME_INCLUDE})
 target_link_libraries(
   tare PRIVATE ONNX::onnx protobuf::libprotobuf opencv_core opencv_imgcodecs opencv_imgproc hwy::hwy fmt::fmt
-               nlohmann_json::nlohmann_json ${ZIP_LIBRARY} ${OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
+               nlohmann_json::nlohmann_json ${ZIP_LIBRARY} ${DEFLATE_LIBRARY} ${OPENBLAS_LIBRARY} ${CMAKE_DL_LIBS})
 set(COMMON_HEADERS <algorithm> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <ranges> <set>
                    <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 target_precompile_headers(tare PRIVATE ${COMMON_HEADERS})

@@ -16,6 +16,7 @@ dependencies:
   - libhwy=1.4.0
   - openblas=0.3.34
   - libzip=1.12.1
+  - libdeflate=1.25
   - cli11=2.7.2
   - nlohmann_json=3.12.0
   - flatbuffers=25.12.19

@@ -14,7 +14,7 @@ namespace tare {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
-constexpr size_t max_header_bytes = 1 << 16, max_rank = 64, chunk_bytes = 1 << 20, block_bytes = 16 << 20;
+constexpr size_t max_rank = 64, chunk_bytes = 1 << 20, block_bytes = 16 << 20;
 
 using Code = std::pair<std::string_view, DType>;
 constexpr auto type_codes = std::to_array<Code>({{"f2", DType::f16},

@@ -1,3 +1,4 @@
+#include <libdeflate.h>
 #include <zip.h>
 
 #include <algorithm>
@@ -40,13 +41,26 @@ struct Member {
     position += into.size();
   }
 
-  void read(uint64_t offset, std::span<char> into) {
-    // A short gap is read, not skipped: the checksum holds only for a member that was read without one.
+  void seek(uint64_t offset) {
+    if (zip_fseek(file.get(), static_cast<zip_int64_t>(offset), SEEK_SET) != 0) damaged(label, "truncated");
+    position = offset;
+  }
+
+  // After a seek libzip leaves its checksum out, which takes it four times as long as the reading. libdeflate's costs
+  // next to nothing. Rows of a stack go unchecked, for a checksum covers the whole member.
+  void read_stored(uint64_t offset, std::span<char> into) {
+    seek(offset);
+    take(into);
+    if (position != facts.size || offset > max_header_bytes) return;
+    std::string header(offset, '\0');
+    seek(0);
+    take(header);
+    const uint32_t start = libdeflate_crc32(0, header.data(), header.size());
+    if (libdeflate_crc32(start, into.data(), into.size()) != facts.crc) damaged(label, "CRC error");
+  }
+
+  void read_packed(uint64_t offset, std::span<char> into) {
     std::array<char, 1 << 14> gap;
-    if (facts.comp_method == ZIP_CM_STORE && offset - position > gap.size()) {
-      if (zip_fseek(file.get(), static_cast<zip_int64_t>(offset), SEEK_SET) != 0) damaged(label, "truncated");
-      position = offset;
-    }
     while (position < offset) take({gap.data(), std::min<size_t>(gap.size(), offset - position)});
     take(into);
     // libzip compares the checksum on a read past the end.
@@ -63,13 +77,14 @@ StoredArray open_member(const fs::path& path, const std::string& name, const zip
     fail("{}: unpacks to {} MiB, past the limit of {} times its packed size. If that is right, use numpy.savez.", label,
          facts.size >> 20, max_expansion);
   }
-  const auto open = [path, label, facts]() -> ReadBytes {
+  const bool compressed = facts.comp_method != ZIP_CM_STORE;
+  const auto open = [path, label, facts, compressed]() -> ReadBytes {
     const auto member = std::make_shared<Member>(label, open_archive(path), facts);
     member->file.reset(zip_fopen_index(member->archive.get(), facts.index, 0));
     if (!member->file) damaged(label, zip_strerror(member->archive.get()));
-    return std::bind_front(&Member::read, member);
+    return std::bind_front(compressed ? &Member::read_packed : &Member::read_stored, member);
   };
-  return with_header({.label = label, .open = open, .compressed = facts.comp_method != ZIP_CM_STORE}, facts.size);
+  return with_header({.label = label, .open = open, .compressed = compressed}, facts.size);
 }
 
 void require_written(bool done) {

@@ -8,6 +8,7 @@
 
 namespace tare {
 
+constexpr uint64_t max_header_bytes = 1 << 16;
 constexpr uint64_t max_array_bytes = uint64_t{4} << 30;  // of what is read at once; a stack may be larger
 // A zip member may grow to this size, and beyond it to this many times its packed size.
 constexpr uint64_t free_expansion_bytes = uint64_t{256} << 20, max_expansion = 200;

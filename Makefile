@@ -29,7 +29,7 @@ lint: build/lint/compile_commands.json
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff check . && ruff format --check .
 	mypy
-	printf '%s\n' $(TIDY) | xargs -P $(JOBS) -n 1 clang-tidy -p build/lint --quiet
+	printf '%s\n' $(TIDY) | xargs -P $(JOBS) -n 1 clang-tidy -p build/lint --quiet --extra-arg=-isystem"$(TARE_ENV)/include"
 
 format: $(TARE_ENV)/.ready
 	clang-format -i $(SOURCES)

@@ -21,6 +21,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - flatbuffers=25.12.19
   - fmt=12.2.0
+  - xxhash=0.8.3
   # Tests and linters
   - gtest=1.18.0
   - python=3.11

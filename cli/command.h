@@ -35,6 +35,8 @@ struct Interrupted {};
 void clear_progress();
 
 void add_quantize(CLI::App& app, Action& action);
+void add_calibrate(CLI::App& app, Action& action);
+void add_table(CLI::App& app, Action& action);
 void add_check(CLI::App& app, Action& action);
 void add_extract(CLI::App& app, Action& action);
 void add_build(CLI::App& app, Action& action);

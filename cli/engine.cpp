@@ -29,7 +29,8 @@ void add_build(CLI::App& app, Action& action) {
   command.add_option("-o,--output", options.engine, "The engine (default: beside the model)");
   add_target_option(command, options.target);
   add_tensorrt_options(command, options.tensorrt);
-  command.add_option("--table", options.table, "A calibration table, for a float model on TensorRT 8 to 10");
+  command.add_option("--table", options.table,
+                     "For a float model on TensorRT 8 to 10: any table, or calibrate's folder");
   command.add_flag("--dry-run", options.dry_run, "Only print the command");
   command.add_flag("--python", python, "Only print a Python script that builds the engine");
   command.add_flag("!--no-check", options.check_first, "Build even if tare check finds errors");

@@ -141,20 +141,26 @@ def test_shapes_come_from_the_data_unless_given(build, tmp_path, options, expect
         (FLOAT, ("--dry-run", "--tensorrt-version", "11.1", "--fp16"), "no --fp16"),
         (FLOAT, ("--dry-run", "--tensorrt-version", "11.1", "--table", "t"), "reads no calibration table"),
         (QUANTIZED, ("--dry-run", "--table", "t"), "cannot be combined"),
+        (FLOAT, ("--dry-run", "--", "--int8"), "needs a table"),
     ],
 )
 def test_bad_builds(build, subject, options, message):
     assert message in build(subject, *options, code=2).stderr
 
 
-def test_table_must_be_for_this_version(build, trtexec, tmp_path):
+def test_a_table_is_written_anew_for_another_version(build, trtexec, tmp_path):
     (tmp_path / "m.cache").write_text("TRT-8503-EntropyCalibration2\nx: 3c010a14\n")
     assert words(build(FLOAT, *trtexec(8503), "--table", "m.cache", "--dry-run"))[2:5] == [
         "--int8",
         "--fp16",
         "--calib=m.cache",
     ]
-    assert "reads only TRT-100300-" in build(FLOAT, *trtexec(100300), "--table", "m.cache", code=2).stderr
+    assert "m.engine.cache" in build(FLOAT, *trtexec(100300), "--table", "m.cache").stdout
+    assert "--calib=m.engine.cache" in calls(tmp_path)[0]
+    assert (tmp_path / "m.engine.cache").read_text() == "TRT-100300-EntropyCalibration2\nx: 3c010a14\n"
+    assert (
+        "are not those of" in build(DYNAMIC, "--table", "m.cache", "--opt-shapes", "1x3x1", "--dry-run", code=2).stderr
+    )
 
 
 def test_errors_stop_the_build_before_it_starts(build, trtexec, tmp_path):

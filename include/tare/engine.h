@@ -24,7 +24,7 @@ struct BuildOptions {
   Target target = Target::tensorrt;
   TensorRtOptions tensorrt;
   std::filesystem::path engine;  // default: beside the model
-  std::filesystem::path table;
+  std::filesystem::path table;   // in any format, or a folder from calibrate
   bool dry_run = false;
   bool check_first = true;  // errors then stop the build before it starts
   Data data;
@@ -38,6 +38,7 @@ struct BuildResult {
   std::string command;  // quoted for a shell
   std::string python;   // a script that does the same
   std::filesystem::path engine, log;
+  std::filesystem::path cache;  // if the table has to be written anew for this trtexec
   std::vector<Finding> errors;
   std::vector<LogFailure> failures;
 };

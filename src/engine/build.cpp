@@ -7,21 +7,37 @@
 #include "engine/log.h"
 #include "engine/trtexec.h"
 #include "model/io.h"
+#include "table/formats.h"
+#include "table/table.h"
 #include "target/check.h"
 
 namespace tare {
 namespace {
 
-// trtexec ignores a table with another header without failing, and calibrates on noise.
-void check_table(const fs::path& table, const Version& version) {
-  const std::string text = read_file(table), header = text.substr(0, std::min<size_t>(text.find_first_of("\r\n"), 60));
-  const int number = version.major * (version.major < 10 ? 1000 : 10000) + version.minor * 100;
-  // A version without its last part stands for any.
-  for (int patch = version.patch; patch <= (version.patch == 0 ? 99 : version.patch); ++patch) {
-    if (header == fmt::format("TRT-{}-EntropyCalibration2", number + patch)) return;
+// trtexec ignores a cache with another header without failing, and calibrates on noise. So any table is written anew
+// for this version, unless it is already just that. Returns the new cache, or nothing.
+std::string adopt_table(const fs::path& path, const Model& model, Recipe& recipe) {
+  const Table table = read_table(path);
+  check_table_fits(table, path, model);
+  recipe.fp16_nodes = table.fp16_nodes;
+  recipe.fp32_nodes.append_range(table.fp32_nodes);
+  std::string cache = tensorrt_cache(table, recipe.version);
+  if (table.format == TableFormat::tensorrt && read_file(path).starts_with(cache.substr(0, cache.find('\n') + 1)))
+    return "";
+  recipe.table = fs::path(recipe.engine) += ".cache";
+  return cache;
+}
+
+// With --int8 and no scales, trtexec makes some up.
+void require_scales(const Model& model, const Recipe& recipe, const Names& arguments) {
+  const auto given = [&](const char* start) {
+    return std::ranges::any_of(arguments, [&](const std::string& word) { return word.starts_with(start); });
+  };
+  if ((given("--int8") || given("--best")) && !given("--calib") && recipe.table.empty() &&
+      !summarize(model).operators.contains("DequantizeLinear")) {
+    fail("{} has no Q/DQ, so an INT8 engine needs a table. Run tare calibrate and give its folder as --table.",
+         recipe.model.string());
   }
-  fail("{}: begins with {:?}, but this trtexec reads only TRT-{}-EntropyCalibration2. Convert it with tare table.",
-       table.string(), header, number + version.patch);
 }
 
 void run_build(const Trtexec& trtexec, Recipe recipe, const Model& model, const BuildOptions& options,
@@ -47,8 +63,9 @@ BuildResult build(const fs::path& path, const BuildOptions& options) {
   const Dataset data = is_given(options.data) ? open_dataset(options.data, inputs) : Dataset{};
   const ShapeRanges shapes = choose_shapes(inputs, options.tensorrt, shape_ranges(inputs, data, options.runtime));
   Recipe recipe = trtexec.recipe(model, path, options.tensorrt, shapes, options.table);
-  if (!options.table.empty()) check_table(options.table, recipe.version);
   if (!options.engine.empty()) recipe.engine = options.engine;
+  const std::string cache = options.table.empty() ? "" : adopt_table(options.table, model, recipe);
+  require_scales(model, recipe, options.tensorrt.arguments);
 
   BuildResult result{.platform = trtexec.rtx ? "TensorRT-RTX" : trtexec.platform.name(),
                      .command = shell_join(trtexec.build_command(recipe, options.tensorrt.arguments)),
@@ -58,12 +75,17 @@ BuildResult build(const fs::path& path, const BuildOptions& options) {
   if (options.check_first) result.errors = check_model(model, trtexec.platform);
   std::erase_if(result.errors, [](const Finding& finding) { return finding.severity != Severity::error; });
   if (!result.errors.empty()) result.outcome = BuildResult::Outcome::refused;
+  if (!cache.empty()) result.cache = recipe.table;
   if (options.dry_run || !result.errors.empty()) return result;
 
   std::vector<fs::path> read = data.files;
   read.append_range(model.files);
   read.push_back(options.table);
   for (const fs::path& output : {result.engine, result.log}) check_output(output, read);
+  if (!cache.empty()) {
+    check_output(result.cache, read);
+    write_file(result.cache, cache);
+  }
   run_build(trtexec, recipe, model, options, result);
   return result;
 }

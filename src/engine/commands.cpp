@@ -108,10 +108,12 @@ Names trtexec_command(const Recipe& recipe) {
   if (recipe.int8) words.emplace_back("--int8");
   if (recipe.fp16) words.emplace_back("--fp16");
   if (!recipe.table.empty()) words.push_back("--calib=" + recipe.table.string());
-  if (!recipe.fp32_nodes.empty()) {
+  Names pins;
+  for (const std::string& name : recipe.fp16_nodes) pins.push_back(list_name(name) + ":fp16");
+  for (const std::string& name : recipe.fp32_nodes) pins.push_back(list_name(name) + ":fp32");
+  if (!pins.empty()) {
     words.emplace_back("--precisionConstraints=obey");
-    words.push_back(fmt::format("--layerPrecisions={}:fp32",
-                                fmt::join(recipe.fp32_nodes | std::views::transform(list_name), ":fp32,")));
+    words.push_back(fmt::format("--layerPrecisions={}", fmt::join(pins, ",")));
   }
   if (!recipe.shapes.empty()) {
     words.push_back(shapes_option("--minShapes", recipe.shapes, &ShapeRange::min));
@@ -137,9 +139,11 @@ Names python_builder(const Recipe& recipe) {
   if (recipe.int8) lines.emplace_back("config.set_flag(trt.BuilderFlag.INT8)");
   if (recipe.fp16) lines.emplace_back("config.set_flag(trt.BuilderFlag.FP16)");
   if (!recipe.table.empty()) lines.append_range(python_table_reader(recipe));
-  if (!recipe.fp32_nodes.empty()) {
-    lines.append_range(Names{"config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)", "for layer in network:",
-                             fmt::format("    if layer.name in {}: layer.precision = trt.float32", recipe.fp32_nodes)});
+  if (!recipe.fp16_nodes.empty() || !recipe.fp32_nodes.empty())
+    lines.append_range(Names{"config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)", "for layer in network:"});
+  for (const auto& [nodes, bits] : {std::pair{&recipe.fp16_nodes, 16}, {&recipe.fp32_nodes, 32}}) {
+    if (!nodes->empty())
+      lines.push_back(fmt::format("    if layer.name in {}: layer.precision = trt.float{}", *nodes, bits));
   }
   if (!recipe.shapes.empty()) lines.emplace_back("profile = builder.create_optimization_profile()");
   for (const auto& [name, range] : recipe.shapes) {

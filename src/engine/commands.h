@@ -25,6 +25,7 @@ struct Recipe {
   bool int8 = false, fp16 = false;  // builder flags; neither means strongly typed
   Names fp32_nodes;
   ShapeRanges shapes;  // of the dynamic inputs
+  Names fp16_nodes;    // with a table: the layers that must not be INT8
 };
 
 // The engine goes beside the model. Throws Error if the table cannot be used with this model or version.

@@ -99,15 +99,15 @@ Trtexec find_trtexec(Target target, const TensorRtOptions& options, const Runtim
     if (found.program.empty() && can_start(candidate)) found.program = candidate;
   }
   if (found.program.empty()) found.program = "trtexec";
-  const bool present = can_start(found.program);
-  if (required && !present) {
+  found.present = can_start(found.program);
+  if (required && !found.present) {
     fail("{}: no such program. Install TensorRT and add its bin folder to the PATH, or give --trtexec PATH.",
          found.program.string());
   }
   found.rtx = found.program.filename().string().contains("rtx");
   // TensorRT-RTX numbers its releases separately. What 1.7 builds matches 11.2.
   std::string version = found.rtx ? "11.2" : options.version;
-  if (version.empty() && present) {
+  if (version.empty() && found.present) {
     const std::string help = found.run({"", "--help"}, runtime, "asking trtexec").log;
     version = version_in_log(help);
     if (version.empty()) {

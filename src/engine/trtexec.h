@@ -10,7 +10,7 @@ namespace tare {
 struct Trtexec {
   fs::path program;
   Platform platform;
-  bool rtx = false;
+  bool rtx = false, present = false;
 
   struct Run {
     bool succeeded;

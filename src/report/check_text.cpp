@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
+#include "report/words.h"
 #include "tare/engine.h"
 
 namespace tare {
@@ -22,23 +23,6 @@ const char* name(Certainty certainty) {
   return std::array{
       "specified", "observed", "source", "documented", "reported", "inferred"}[static_cast<size_t>(certainty)];
 }
-
-std::string plural(size_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
-std::string some_of(const std::vector<std::string>& names, size_t most) {
-  const std::string rest = names.size() > most ? fmt::format(" and {} more", names.size() - most) : "";
-  return fmt::format("{}{}", fmt::join(names | std::views::take(most), ", "), rest);
-}
-
-// Control characters in a name from a file could drive the terminal.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return (c < ' ' && c != '\n') || c == 127; }, '?');
-  return text;
-}
-
-std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
 std::string amount(double count) {
   return count >= 1e9   ? fmt::format("{:.2f} G", count / 1e9)
@@ -203,6 +187,8 @@ std::string to_text(const BuildResult& result) {
   using enum BuildResult::Outcome;
   std::string text =
       fmt::format("# {}\n{}\n", result.platform, result.command) + findings_text(result.errors, most_listed);
+  if (!result.cache.empty() && result.outcome == planned)
+    text += "# A real run first writes that cache from the table, as tare table convert --to tensorrt does.\n";
   if (result.outcome == refused)
     text += "\nNot built. Mend the model with tare check --fix, or try anyway with --no-check.\n";
   if (result.outcome == failed)

@@ -165,6 +165,18 @@ void remove_quantization(Mender& mender, Node& dq) {
   if (const std::string source = float_source(mender, dq); !source.empty()) Mender::become(dq, "Identity", {source});
 }
 
+void round_weight(Mender& mender, Node& dq) {
+  const auto weight = real_values(mender.facts, dq);
+  const auto grid = grid_of(mender.facts, dq);
+  if (!weight || !grid || !is_q(mender.facts.producer(dq, 0))) return remove_quantization(mender, dq);
+  std::vector<float> values = to_vector<float>(*weight);
+  by_channel(values, weight->shape, grid->axis, grid->scales.size(), [&](float& value, size_t c) {
+    value = std::min(std::max(std::nearbyint(value / grid->scales[c]) * grid->scales[c], grid->low(c)), grid->high(c));
+  });
+  const Tensor rounded = cast(make_tensor(weight->shape, std::move(values)), mender.facts.type(dq.outputs[0]));
+  Mender::become(dq, "Identity", {mender.editor.constant(dq.inputs[0] + "_float", rounded)});
+}
+
 void keep_float(Mender& mender, const Names& nodes) {
   const Facts& facts = mender.facts;
   const std::set<std::string> kept(nodes.begin(), nodes.end());

@@ -9,7 +9,7 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_f
 SOURCES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
 TIDY ?= $(filter %.cpp,$(SOURCES))
 
-.PHONY: build demo test test-full lint format clean
+.PHONY: build demo test test-full fuzz lint format clean
 
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target tare_cli
@@ -24,6 +24,14 @@ test: build $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX)
 
 test-full: test
 	python -m pytest -q -rs -m full
+
+FUZZ_SECONDS ?= 60
+fuzz: $(TARE_ENV)/.ready
+	python tests/fuzz/seeds.py build/fuzz/corpus
+	clang-22 --driver-mode=g++ -std=c++23 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+	  -Iinclude -Isrc -isystem "$(TARE_ENV)/include" -L"$(TARE_ENV)/lib" -Wl,-rpath,"$(TARE_ENV)/lib" -o build/fuzz/arrays \
+	  tests/fuzz/arrays.cpp src/data/npy.cpp src/data/npz.cpp src/base/tensor.cpp -lzip -ldeflate -lfmt -lhwy
+	cd build/fuzz && ./arrays corpus -max_total_time=$(FUZZ_SECONDS) -timeout=5
 
 lint: build/lint/compile_commands.json
 	clang-format --dry-run --Werror $(SOURCES)

@@ -18,6 +18,7 @@ struct ShapeRange {
 };
 using ShapeRanges = std::map<std::string, ShapeRange>;
 
+inline namespace engine {  // data/recipe.h has a Recipe too
 struct Recipe {
   std::filesystem::path model, engine, table;
   Version version;
@@ -27,6 +28,7 @@ struct Recipe {
   ShapeRanges shapes;  // of the dynamic inputs
   Names fp16_nodes;    // with a table: the layers that must not be INT8
 };
+}  // namespace engine
 
 // The engine goes beside the model. Throws Error if the table cannot be used with this model or version.
 Recipe make_recipe(const Model& model, const std::filesystem::path& path, const Platform& platform,

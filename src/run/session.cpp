@@ -19,6 +19,7 @@ constexpr const char* hook_domain = "tare";
 struct CurrentRun {
   const Hook& hook;
   std::exception_ptr failure;
+  OrtKernelContext* unanswered = nullptr;  // of the running hook, until its result has a place
 };
 thread_local CurrentRun* current_run = nullptr;
 
@@ -45,7 +46,12 @@ struct HookKernel {
       const Ort::KernelContext context(raw);
       std::vector<Tensor> inputs;
       for (size_t i = 0; i < context.GetInputCount(); ++i) inputs.push_back(view_of(context.GetInput(i)));
-      const Tensor result = current_run != nullptr && current_run->hook ? current_run->hook(id, inputs) : Tensor{};
+      Tensor result;
+      if (current_run != nullptr && current_run->hook) {
+        current_run->unanswered = raw;
+        result = current_run->hook(id, inputs);
+        if (current_run->unanswered == nullptr) return nullptr;
+      }
       void* place = context.GetOutput(0, result.shape).GetTensorMutableRawData();
       if (result.bytes() > 0) std::memcpy(place, result.data.get(), result.bytes());
       return nullptr;
@@ -113,6 +119,11 @@ Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels) {
 }
 
 }  // namespace
+
+std::span<float> hook_result(const Shape& shape) {
+  const Ort::KernelContext context(std::exchange(current_run->unanswered, nullptr));
+  return {context.GetOutput(0, shape).GetTensorMutableData<float>(), static_cast<size_t>(element_count(shape))};
+}
 
 Node hook_node(Editor& editor, size_t id, Names inputs) {
   const std::string name = editor.fresh("hook");

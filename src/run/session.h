@@ -23,6 +23,9 @@ enum class Kernels {
 // The inputs are valid only during the call. Returns the hook node's FP32 result, or nothing if no node reads it.
 using Hook = std::function<Tensor(size_t id, std::span<const Tensor> inputs)>;
 
+// Within a hook: uninitialized room for its result, which saves a copy. The hook fills it and returns nothing.
+std::span<float> hook_result(const Shape& shape);
+
 Node hook_node(Editor& editor, size_t id, Names inputs);
 
 // Adds hook i on the tensors taps[i], in the graph that defines the first of them. List taps in running order.

@@ -11,7 +11,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
-add_compile_options(-fno-math-errno -fno-trapping-math -fpch-preprocess)
+add_compile_options(-fno-math-errno -fno-trapping-math -fno-semantic-interposition -fpch-preprocess)
 add_link_options(LINKER:--as-needed)
 
 find_package(Protobuf CONFIG REQUIRED)
@@ -47,6 +47,13 @@ set_target_properties(tare_cli PROPERTIES OUTPUT_NAME tare)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS TARE_VERSION="${PROJECT_VERSION}")
 target_compile_options(tare_cli PRIVATE -O0) # only parses arguments, and CLI11 is slow to optimize
 target_precompile_headers(tare_cli PRIVATE <CLI/CLI.hpp> <fmt/format.h>)
+# CLI11's functions are compiled once, instead of in each command's file.
+set(CLI11_PARTS App Argv Config Encoding ExtraValidators Formatter Option Split StringTools TypeTools Validators)
+list(TRANSFORM CLI11_PARTS REPLACE ".+" "#include <CLI/impl/\\0_inl.hpp>\n")
+string(JOIN "" CLI11_SOURCE ${CLI11_PARTS})
+file(CONFIGURE OUTPUT cli11.cpp CONTENT "${CLI11_SOURCE}")
+target_sources(tare_cli PRIVATE ${PROJECT_BINARY_DIR}/cli11.cpp)
+target_compile_definitions(tare_cli PRIVATE CLI11_COMPILE)
 target_link_libraries(tare_cli PRIVATE tare CLI11::CLI11 fmt::fmt)
 
 if(TARE_TESTS)

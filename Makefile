@@ -55,7 +55,8 @@ build/lint/compile_commands.json: build/build.ninja
 	mkdir -p $(@D)
 	sed -E 's/ -include [^ ]*cmake_pch.hxx| -fpch-preprocess| -fvect-cost-model=[a-z]+//g' build/compile_commands.json > $@
 
-$(TARE_ENV)/.ready: environment.yml
+# An environment that you name in TARE_ENV is created if it is missing, but never updated.
+$(TARE_ENV)/.ready: $(if $(filter file,$(origin TARE_ENV)),environment.yml)
 	@test -n "$(CONDA)" || { echo "Tare builds with micromamba, mamba or conda; get one at https://mamba.readthedocs.io"; exit 2; }
 	"$(CONDA)" env $(if $(wildcard $(TARE_ENV)/conda-meta),update,create -y) -q -p "$(TARE_ENV)" -f environment.yml
 	touch "$@"

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tare/data.h"
+#include "tare/model.h"
 #include "tare/runtime.h"
 #include "tare/target.h"
 
@@ -109,7 +110,7 @@ struct CheckResult {
   bool passed() const;  // no error, in the model or the log
 };
 
-CheckResult check(const std::filesystem::path& model, const CheckOptions& options);
+CheckResult check(const ModelSource& model, const CheckOptions& options);
 
 std::string to_text(const Finding& finding);
 // Without `every_node`, only the first few findings of each code are spelled out.

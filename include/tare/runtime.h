@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <functional>
+#include <stdexcept>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +18,13 @@ struct Runtime {
   int threads = 0;                                   // 0: every core
   std::vector<std::filesystem::path> ops_libraries;  // ONNX Runtime custom-operator libraries
   Progress progress;
+  std::filesystem::path library;  // another ONNX Runtime than Tare's own: libonnxruntime.so, or its folder
+  std::string provider = "cpu";   // one that the library has, such as "cuda". Integer kernels always run on the CPU
+};
+
+// The library or provider cannot be used. It is no `Error`, so that it is never taken for a bad model or sample.
+struct RuntimeUnavailable : std::runtime_error {
+  using std::runtime_error::runtime_error;
 };
 
 }  // namespace tare

@@ -51,7 +51,7 @@ bool CheckResult::passed() const {
   return !has_errors(findings) && (!log || log->empty() || !verified_on.empty());
 }
 
-CheckResult check(const fs::path& path, const CheckOptions& options) {
+CheckResult check(const ModelSource& source, const CheckOptions& options) {
   if (options.fixed.empty() && (!options.keep_float.empty() || !options.reference.empty())) {
     fail("--keep-float and --reference belong to --fix. Add --fix -o OUT.");
   }
@@ -59,9 +59,9 @@ CheckResult check(const fs::path& path, const CheckOptions& options) {
   const bool ask_log = options.tensorrt_version.empty() && options.target != Target::onnxruntime;
   const Platform platform =
       make_platform(options.target, ask_log ? version_in_log(log) : options.tensorrt_version, options.dla);
-  Model model = load_model(path);
-  CheckResult result{.model = path, .platform = platform.name()};
-  if (!options.log.empty()) result.log = explain_log(log, model, path, platform);
+  Model model = load_model(source);
+  CheckResult result{.model = source.path, .platform = platform.name()};
+  if (!options.log.empty()) result.log = explain_log(log, model, source.path, platform);
   const Dataset data = data_or_noise(options.data, model.graph.inputs);
   if (!options.fixed.empty()) model = mend_and_save(model, platform, data, options, result);
   result.findings = check_model(model, platform, &options.runtime);

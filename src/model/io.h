@@ -5,11 +5,12 @@
 
 #include "base/files.h"
 #include "model/graph.h"
+#include "tare/model.h"
 
 namespace tare {
 
 // Reads the file and its external data, which must lie within its folder. Types are not checked: `validate` does.
-Model load_model(const fs::path& path);
+Model load_model(const ModelSource& source);
 // `name` stands for the bytes in messages; external data is looked for beside it.
 Model parse_model(std::string bytes, const fs::path& name);
 // A serialized TensorProto, as in ONNX's test data, with the name that it carries.

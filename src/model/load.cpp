@@ -272,7 +272,9 @@ Model parse_model(std::string bytes, const fs::path& name) {
   }
 }
 
-Model load_model(const fs::path& path) { return parse_model(read_file(path), path); }
+Model load_model(const ModelSource& source) {
+  return parse_model(source.bytes ? *source.bytes : read_file(source.path), source.path);
+}
 
 std::pair<std::string, Tensor> parse_tensor(const std::string& bytes, const fs::path& name) {
   TensorProto proto;

@@ -1,7 +1,17 @@
 cmake_minimum_required(VERSION 3.28)
+
+# Under pip, the libraries and the compiler are those of the conda environment that its Python comes from.
+if(SKBUILD)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(sys.base_prefix, end='')" OUTPUT_VARIABLE ENVIRONMENT)
+  list(APPEND CMAKE_PREFIX_PATH ${ENVIRONMENT})
+  file(GLOB CONDA_COMPILER ${ENVIRONMENT}/bin/*-conda-*-g++)
+  set(CMAKE_CXX_COMPILER ${CONDA_COMPILER})
+endif()
+
 project(tare VERSION 0.1.0 LANGUAGES CXX)
 
 option(TARE_TESTS "Build the tests" ON)
+option(TARE_PYTHON "Build the Python module" ON)
 
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -9,6 +19,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
 add_compile_options(-fno-math-errno -fno-trapping-math -fno-semantic-interposition -fpch-preprocess)
@@ -55,6 +66,25 @@ file(CONFIGURE OUTPUT cli11.cpp CONTENT "${CLI11_SOURCE}")
 target_sources(tare_cli PRIVATE ${PROJECT_BINARY_DIR}/cli11.cpp)
 target_compile_definitions(tare_cli PRIVATE CLI11_COMPILE)
 target_link_libraries(tare_cli PRIVATE tare CLI11::CLI11 fmt::fmt)
+
+# What is installed is the same code as a shared library, so that its users need none of the packages above.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(tare_shared SHARED ${PROJECT_BINARY_DIR}/empty.cpp)
+set_target_properties(tare_shared PROPERTIES OUTPUT_NAME tare EXPORT_NAME tare
+                                             SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_link_libraries(tare_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,tare>)
+target_compile_features(tare_shared INTERFACE cxx_std_20)
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(tareConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(TARGETS tare_cli DESTINATION bin COMPONENT command)
+install(TARGETS tare_shared EXPORT tareConfig DESTINATION lib INCLUDES DESTINATION include)
+install(DIRECTORY include/tare DESTINATION include)
+install(EXPORT tareConfig NAMESPACE tare:: DESTINATION lib/cmake/tare)
+install(FILES ${PROJECT_BINARY_DIR}/tareConfigVersion.cmake DESTINATION lib/cmake/tare)
+
+if(TARE_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(TARE_TESTS)
   find_package(GTest CONFIG REQUIRED)

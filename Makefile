@@ -6,18 +6,32 @@ JOBS ?= $(shell nproc)
 export PATH := $(TARE_ENV)/bin:$(PATH)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
 
-SOURCES = $(shell find include src cli tests -name '*.h' -o -name '*.cpp')
+SOURCES = $(shell find include src cli python examples tests -name '*.h' -o -name '*.cpp')
 TIDY ?= $(filter %.cpp,$(SOURCES))
 
-.PHONY: build demo test test-full fuzz lint format clean
+# `make wheel PYTHON=/path/to/python3.12` builds for another Python, in a folder of its own.
+BUILD := build$(if $(PYTHON),-$(notdir $(PYTHON)))
+
+.PHONY: build python wheel archive demo test test-full fuzz lint format clean
 
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target tare_cli
 
+# PYTHONPATH=build/site then gives `import tare`.
+python: $(BUILD)/build.ninja
+	cmake --build $(BUILD) -j $(JOBS) --target tare_cli _tare_stub
+	cmake --install $(BUILD) --component python --prefix $(BUILD)/site > /dev/null
+
+wheel: python
+	python tools/package.py wheel $(BUILD) dist
+
+archive: build
+	python tools/package.py archive build dist
+
 demo: build
 	build/tare quantize examples/upscaler/upscaler.onnx --data examples/upscaler/images -o build/upscaler.int8.onnx
 
-test: build $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX)
+test: python $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX)
 	cmake --build build -j $(JOBS)
 	build/tare_tests --gtest_brief=1
 	python -m pytest -q -rs -m "not full"
@@ -33,27 +47,23 @@ fuzz: $(TARE_ENV)/.ready
 	  tests/fuzz/arrays.cpp src/data/npy.cpp src/data/npz.cpp src/base/tensor.cpp -lzip -ldeflate -lfmt -lhwy
 	cd build/fuzz && ./arrays corpus -max_total_time=$(FUZZ_SECONDS) -timeout=5
 
-lint: build/lint/compile_commands.json
-	clang-format --dry-run --Werror $(SOURCES)
+lint: python
+	@clang-format --dry-run --Werror $(SOURCES)
 	ruff check . && ruff format --check .
 	mypy
-	printf '%s\n' $(TIDY) | xargs -P $(JOBS) -n 1 clang-tidy -p build/lint --quiet --extra-arg=-isystem"$(TARE_ENV)/include"
+	python tools/tidy.py -j $(JOBS) build $(TIDY)
 
 format: $(TARE_ENV)/.ready
-	clang-format -i $(SOURCES)
+	@clang-format -i $(SOURCES)
 	ruff check --fix --quiet . ; ruff format --quiet .
 
 clean:
-	rm -rf build
+	rm -rf build build-* dist
 
-build/build.ninja: | $(TARE_ENV)/.ready
-	cmake -S . -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH="$(TARE_ENV)" \
+%/build.ninja: | $(TARE_ENV)/.ready
+	cmake -S . -B $* -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH="$(TARE_ENV)" \
+	  -DPython_EXECUTABLE="$$(command -v "$(or $(PYTHON),python)")" \
 	  -DCMAKE_CXX_COMPILER="$$(ls "$(TARE_ENV)"/bin/*-conda-*-g++)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
-
-# clang-tidy cannot read GCC's precompiled headers, and does not know all of its flags.
-build/lint/compile_commands.json: build/build.ninja
-	mkdir -p $(@D)
-	sed -E 's/ -include [^ ]*cmake_pch.hxx| -fpch-preprocess| -fvect-cost-model=[a-z]+//g' build/compile_commands.json > $@
 
 # An environment that you name in TARE_ENV is created if it is missing, but never updated.
 $(TARE_ENV)/.ready: $(if $(filter file,$(origin TARE_ENV)),environment.yml)

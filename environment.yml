@@ -22,6 +22,11 @@ dependencies:
   - flatbuffers=25.12.19
   - fmt=12.2.0
   - xxhash=0.8.3
+  # Packages
+  - nanobind=2.12.0
+  - scikit-build-core=1.1.1
+  - wheel=0.48.0
+  - patchelf=0.19.2
   # Tests and linters
   - gtest=1.18.0
   - python=3.11

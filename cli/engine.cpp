@@ -62,6 +62,7 @@ void add_bench(CLI::App& app, Action& action) {
   command.add_flag("--json", json, "Print JSON");
   add_data_options(command, options.data);
   add_runtime_options(command, options.runtime);
+  command.remove_option(command.get_option("--provider"));  // --target says where to time
   command.callback([&action, &command] {
     if (command.count("--target") == 0 &&
         command.count("--trtexec") + command.count("--tensorrt-version") + command.count("--fp16") > 0)

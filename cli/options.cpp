@@ -40,6 +40,8 @@ void add_runtime_options(CLI::App& command, Runtime& runtime) {
   command.add_option("--threads", runtime.threads, "Threads to use (default: all cores)")->check(CLI::Range(1, 4096));
   command.add_option("--ops-library", runtime.ops_libraries, "ONNX Runtime library with the model's custom operators")
       ->allow_extra_args(false);
+  command.add_option("--runtime", runtime.library, "Your own libonnxruntime.so or its folder, such as a GPU build");
+  command.add_option("--provider", runtime.provider, "One of its execution providers, such as cuda (default: cpu)");
   runtime.progress = show_progress;
   std::signal(SIGINT, on_signal);
   std::signal(SIGTERM, on_signal);

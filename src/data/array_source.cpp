@@ -36,21 +36,8 @@ Arrays open_arrays(const fs::path& path, const std::vector<Value>& inputs, bool 
   return arrays;
 }
 
-// The number of samples in a stack; none if the file is no stack. A file that also fits as it is counts as one sample,
-// unless it stands `alone` and its rows fill a dynamic batch dimension. Scalars serve every row.
-std::optional<size_t> stacked_rows(const Arrays& arrays, const std::vector<Value>& inputs, bool alone) {
-  std::optional<size_t> rows;
-  bool fits = true, fills_batch = false;
-  for (const auto& [array, input] : std::views::zip(arrays, inputs)) {
-    const Shape& shape = array.shape;
-    fits &= fitted_shape(shape, input).has_value();
-    if (shape.empty()) continue;
-    const bool row_fits = fitted_shape({shape.begin() + 1, shape.end()}, input).has_value();
-    if (!row_fits || element_count(shape) == 0 || rows.value_or(shape[0]) != shape[0]) return std::nullopt;
-    rows = shape[0];
-    fills_batch |= input.shape && shape.size() > 1 && input.shape->size() == shape.size() && input.shape->front() < 0;
-  }
-  return !fits || (alone && fills_batch) ? rows : std::nullopt;
+std::vector<Shape> shapes_of(const Arrays& arrays) {
+  return arrays | std::views::transform(&StoredArray::shape) | std::ranges::to<std::vector>();
 }
 
 Sample read_sample(const Arrays& arrays, std::optional<size_t> row, const std::vector<Value>& inputs,
@@ -80,7 +67,7 @@ void index_rows(Source& source, const std::vector<Value>& inputs, bool named) {
     std::optional<size_t> rows;
     try {
       file.arrays = open_arrays(path, inputs, named);
-      rows = stacked_rows(file.arrays, inputs, true);
+      rows = stacked_rows(shapes_of(file.arrays), inputs, true);
     } catch (const Error&) {
       file.arrays.clear();
     }
@@ -122,7 +109,7 @@ Arrays first_readable(const std::vector<fs::path>& files, const std::vector<Valu
 Source array_source(const Listing& listing, const std::vector<Value>& inputs, bool named) {
   Source source = file_source(listing);
   const Arrays first = first_readable(listing.files, inputs, named);
-  const bool stacked = stacked_rows(first, inputs, listing.files.size() == 1).has_value();
+  const bool stacked = stacked_rows(shapes_of(first), inputs, listing.files.size() == 1).has_value();
   if (stacked) {
     index_rows(source, inputs, named);
   } else {

@@ -90,6 +90,20 @@ std::optional<Shape> fitted_shape(Shape shape, const Value& input) {
   return shape;
 }
 
+std::optional<size_t> stacked_rows(const std::vector<Shape>& shapes, const std::vector<Value>& inputs, bool alone) {
+  std::optional<size_t> rows;
+  bool fits = true, fills_batch = false;
+  for (const auto& [shape, input] : std::views::zip(shapes, inputs)) {
+    fits &= fitted_shape(shape, input).has_value();
+    if (shape.empty()) continue;
+    const bool row_fits = fitted_shape({shape.begin() + 1, shape.end()}, input).has_value();
+    if (!row_fits || element_count(shape) == 0 || rows.value_or(shape[0]) != shape[0]) return std::nullopt;
+    rows = shape[0];
+    fills_batch |= input.shape && shape.size() > 1 && input.shape->size() == shape.size() && input.shape->front() < 0;
+  }
+  return !fits || (alone && fills_batch) ? rows : std::nullopt;
+}
+
 Tensor conform(Tensor tensor, const Value& input, const std::string& label) {
   if (byte_count(input.type, 1) == 0) {
     fail("{}: the input '{}' takes text or a sequence. Export the model with numeric tensors as inputs.", label,

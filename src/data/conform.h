@@ -9,6 +9,9 @@ namespace tare {
 // `shape` as the input would take it, if it can. One row of a fixed batch fits too, and keeps its leading 1.
 std::optional<Shape> fitted_shape(Shape shape, const Value& input);
 
+// As in tare/inputs.h. Scalars serve every row.
+std::optional<size_t> stacked_rows(const std::vector<Shape>& shapes, const std::vector<Value>& inputs, bool alone);
+
 // Also refuses NaN and infinity. `label` names the sample in messages.
 Tensor conform(Tensor tensor, const Value& input, const std::string& label);
 

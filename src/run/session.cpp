@@ -1,14 +1,11 @@
 #include "run/session.h"
 
-#include <dlfcn.h>
-#define ORT_API_MANUAL_INIT
-#include <onnxruntime_cxx_api.h>
-
 #include <cstring>
 #include <utility>
 
 #include "base/fail.h"
 #include "model/io.h"
+#include "run/library.h"
 
 namespace tare {
 namespace {
@@ -33,7 +30,7 @@ Tensor view_of(const Value& value, std::shared_ptr<const void> owner = {}) {
 }
 
 Ort::Value borrow(const Tensor& tensor) {
-  static const auto cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  const auto cpu = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
   return Ort::Value::CreateTensor(cpu, const_cast<void*>(tensor.data.get()), tensor.bytes(), tensor.shape.data(),
                                   tensor.shape.size(), static_cast<ONNXTensorElementDataType>(tensor.type));
 }
@@ -76,35 +73,14 @@ struct HookOperator : Ort::CustomOpBase<HookOperator, HookKernel, /*WithStatus=*
   ONNXTensorElementDataType GetOutputType(size_t) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT; }
 };
 
-struct Library {
-  Ort::Env env{ORT_LOGGING_LEVEL_FATAL, "tare"};
-  HookOperator hook;
-  Ort::CustomOpDomain domain{hook_domain};
-};
-
-// Never destroyed: at exit ONNX Runtime's own statics may already be gone.
-Library& library() {
-  static Library* const loaded = [] {
-    void* handle = dlopen("libonnxruntime.so.1", RTLD_LAZY | RTLD_LOCAL);
-    if (handle == nullptr) fail("cannot load ONNX Runtime: {}. Build or install Tare again.", dlerror());
-    const auto base = reinterpret_cast<const OrtApiBase* (*)()>(dlsym(handle, "OrtGetApiBase"));
-    const OrtApi* api = base == nullptr ? nullptr : base()->GetApi(ORT_API_VERSION);
-    if (api == nullptr) fail("the ONNX Runtime library is older than 1.{}. Use a newer one.", ORT_API_VERSION);
-    Ort::InitApi(api);
-    auto* result = new Library;
-    result->env.DisableTelemetryEvents();
-    result->domain.Add(&result->hook);
-    return result;
-  }();
-  return *loaded;
-}
-
-Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels) {
-  Ort::CustomOpDomain& hooks = library().domain;
+Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels, Ort::CustomOpDomain& hooks) {
+  static const HookOperator hook;
+  hooks.Add(&hook);
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL).Add(hooks);
   if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
   if (kernels != Kernels::integer) {
+    add_provider(options, runtime);
     options.AddConfigEntry("session.disable_quant_qdq", "1");
     options.AddConfigEntry("session.disable_double_qdq_remover", "1");
   }
@@ -152,14 +128,16 @@ Model with_taps(Model model, const std::vector<Names>& taps) {
 }
 
 struct Session::State {
+  std::shared_ptr<const Ort::Env> environment;
+  Ort::CustomOpDomain hooks{hook_domain};
   std::vector<Tensor> weights;  // borrowed by the session
   Names inputs, outputs;
   Ort::Session session{nullptr};
 };
 
 Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, const fs::path& fused_copy)
-    : state_(std::make_shared<State>()) {
-  Ort::SessionOptions options = session_options(runtime, kernels);
+    : state_(std::make_shared<State>(use_library(runtime))) {
+  Ort::SessionOptions options = session_options(runtime, kernels, state_->hooks);
   if (!fused_copy.empty())
     options.SetGraphOptimizationLevel(ORT_ENABLE_EXTENDED).SetOptimizedModelFilePath(fused_copy.c_str());
   for (const Value& input : model.graph.inputs) state_->inputs.push_back(input.name);
@@ -180,7 +158,7 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
     }
     if (!names.empty()) options.AddExternalInitializers(names, values);
     const std::string bytes = serialize_without_weights(used);
-    state_->session = Ort::Session(library().env, bytes.data(), bytes.size(), options);
+    state_->session = Ort::Session(*state_->environment, bytes.data(), bytes.size(), options);
   } catch (const Ort::Exception& problem) {
     fail("ONNX Runtime cannot load the model: {}", problem.what());
   }

@@ -1,0 +1,39 @@
+#include "binding.h"
+#include "tare/error.h"
+#include "tare/runtime.h"
+
+namespace tare::python {
+namespace {
+
+template <class Exception>
+void bind_exception(nb::module_& module, const std::string& name, PyObject* base, const char* doc) {
+  PyObject* type = PyErr_NewExceptionWithDoc(("tare." + name).c_str(), doc, base, nullptr);
+  module.attr(name.c_str()) = nb::handle(type);
+  const auto translate = [](const std::exception_ptr& thrown, void* python_type) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Exception& problem) {
+      PyErr_SetObject(static_cast<PyObject*>(python_type), decoded(problem.what()).ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type);
+}
+
+}  // namespace
+
+nb::str decoded(std::string_view text) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+NB_MODULE(_tare, module) {
+  nb::set_leak_warnings(false);  // a result that a traceback or a notebook holds at exit is no leak
+  module.attr("version") = TARE_VERSION;
+  bind_exception<Error>(module, "Error", PyExc_ValueError, "Bad input. The message gives the cause and a remedy.");
+  bind_exception<RuntimeUnavailable>(module, "RuntimeUnavailable", PyExc_RuntimeError,
+                                     "The ONNX Runtime library or its provider cannot be used.");
+  bind_inputs(module);
+  bind_check(module);
+  bind_table(module);
+}
+
+}  // namespace tare::python

@@ -1,0 +1,35 @@
+"""Make a float ONNX model INT8/FP16 for TensorRT or ONNX Runtime, within an accuracy budget."""
+
+from ._api import check, convert_tables, read_table
+from ._arguments import Options
+from ._tare import (
+    Bounds,
+    CheckResult,
+    Error,
+    Finding,
+    RuntimeUnavailable,
+    Severity,
+    Table,
+    TableDiff,
+    TableFiles,
+    diff_tables,
+    version,
+)
+
+__version__ = version
+__all__ = [
+    "Bounds",
+    "CheckResult",
+    "Error",
+    "Finding",
+    "Options",
+    "RuntimeUnavailable",
+    "Severity",
+    "Table",
+    "TableDiff",
+    "TableFiles",
+    "check",
+    "convert_tables",
+    "diff_tables",
+    "read_table",
+]

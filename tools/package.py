@@ -113,7 +113,7 @@ def make_archive(build: Path, output: Path, scratch: Path) -> None:
     glibc = bundle(tree, [tree / "bin/tare"], scratch)
     with tarfile.open(output / f"{tree.name}.tar.gz", "w:gz", compresslevel=6) as archive:
         archive.add(tree, tree.name)
-    print(f"{archive.name} needs glibc {glibc.replace('_', '.')}")
+    print(f"{output / tree.name}.tar.gz needs glibc {glibc.replace('_', '.')}")
 
 
 def main() -> None:

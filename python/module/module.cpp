@@ -7,7 +7,8 @@ namespace {
 
 template <class Exception>
 void bind_exception(nb::module_& module, const std::string& name, PyObject* base, const char* doc) {
-  PyObject* type = PyErr_NewExceptionWithDoc(("tare." + name).c_str(), doc, base, nullptr);
+  const std::string full_name = nb::cast<std::string>(module.attr("__name__")) + "." + name;
+  PyObject* type = PyErr_NewExceptionWithDoc(full_name.c_str(), doc, base, nullptr);
   module.attr(name.c_str()) = nb::handle(type);
   const auto translate = [](const std::exception_ptr& thrown, void* python_type) {
     try {

@@ -17,6 +17,7 @@ from ._tare import (
 )
 
 __version__ = version
+Error.__module__ = RuntimeUnavailable.__module__ = __name__  # as tracebacks name them
 __all__ = [
     "Bounds",
     "CheckResult",

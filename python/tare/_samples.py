@@ -140,6 +140,7 @@ def open_data(
     if len(samples) == 0:
         raise _tare.Error("the data has no samples. A generator or a reader can be used only once; make a new one.")
     result.set_samples(
-        len(samples), lambda index: {name: np.require(array, None, "CA") for name, array in samples[index].items()}
+        len(samples),
+        lambda index: {name: np.require(array, None, ["C", "A"]) for name, array in samples[index].items()},
     )
     return result

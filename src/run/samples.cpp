@@ -1,0 +1,65 @@
+#include "run/samples.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "base/fail.h"
+
+namespace tare {
+
+std::vector<size_t> spread_order(size_t count) {
+  // Steps of the golden ratio fill the largest gap each time.
+  size_t step = std::max<size_t>(1, std::lround(count / std::numbers::phi));
+  while (std::gcd(step, count) != 1) ++step;
+  std::vector<size_t> order(count);
+  for (size_t i = 1; i < count; ++i) order[i] = (order[i - 1] + step) % count;
+  return order;
+}
+
+Samples split_samples(Dataset data, size_t most, size_t one_in) {
+  Samples samples{std::move(data)};
+  std::vector<size_t> order = spread_order(samples.data.size);
+  if (most != 0 && most < order.size()) order.resize(most);
+  const size_t held = std::clamp<size_t>(order.size() / one_in, order.size() < 8 ? 1 : 2, 32);
+  samples.held.assign(order.end() - held, order.end());
+  samples.fit.assign(order.begin(), order.size() == 1 ? order.end() : order.end() - held);
+  return samples;
+}
+
+void for_each_sample(const Samples& samples, std::span<const size_t> indices, const Runtime& runtime,
+                     std::string_view stage, const std::function<Merge(size_t, const Sample&)>& work) {
+  const size_t total = samples.fit.size() + samples.held.size(), tolerated = std::max<size_t>(3, total / 10);
+  parallel_ordered(runtime, stage, indices.size(), [&](size_t place) -> Merge {
+    const size_t index = indices[place];
+    Sample sample;
+    try {
+      sample = samples.data.load(index);
+    } catch (const Error& problem) {
+      return [&, index, message = std::string(problem.what())] {
+        samples.skipped->emplace(index, message);
+        if (samples.skipped->size() > tolerated || samples.skipped->size() == samples.data.size)
+          fail("{} (Too many samples are bad to skip them: {} so far.)", message, samples.skipped->size());
+      };
+    }
+    try {
+      return work(place, sample);
+    } catch (const Error& problem) {
+      fail("{}: {}", samples.data.label(index), problem.what());
+    }
+  });
+}
+
+size_t count_usable(const Samples& samples, std::span<const size_t> indices) {
+  return std::ranges::count_if(indices, [&](size_t index) { return !samples.skipped->contains(index); });
+}
+
+Names skipped_messages(const Samples& samples) {
+  Names messages = samples.data.left_out();
+  for (const auto& [index, message] : *samples.skipped) messages.push_back(message);
+  for (std::string& message : messages) message = "skipped " + message;
+  return messages;
+}
+
+}  // namespace tare

@@ -1,0 +1,84 @@
+#include "run/score.h"
+
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/fail.h"
+#include "run/simulate.h"
+#include "stats/error_measure.h"
+
+namespace tare {
+namespace {
+
+[[noreturn]] void fail_to_store() {
+  fail("cannot keep the float model's outputs in a temporary file: {}. Free some space in /tmp.", std::strerror(errno));
+}
+
+// A user may ask for FP16 inputs where the samples are FP32.
+Sample conformed(Sample sample, const Model& model) {
+  for (const Value& input : model.graph.inputs) {
+    if (input.type == DType::f16) sample[input.name] = cast(sample[input.name], input.type);
+  }
+  return sample;
+}
+
+}  // namespace
+
+Scorer::Scorer(const Subject& subject, const Session& reference) : subject_(subject) {
+  std::FILE* file = std::tmpfile();
+  if (file == nullptr) fail_to_store();
+  file_.reset(file, std::fclose);
+  const auto store = [&](std::span<const size_t> indices) {
+    for_each_sample(
+        subject.samples, indices, subject.runtime, "float reference", [&](size_t place, const Sample& sample) {
+          return [&, place, outputs = reference.run(sample)] {
+            const std::vector<Value>& names = subject.model.graph.outputs;
+            samples_.push_back(indices[place]);
+            stored_.emplace_back();
+            for (const OutputView& view : subject.views) {
+              const Tensor value =
+                  cast(outputs[std::ranges::find(names, view.name, &Value::name) - names.begin()], DType::f32);
+              stored_.back().push_back({value.shape, std::ftell(file)});
+              if (value.size() > 0 && std::fwrite(value.data.get(), value.bytes(), 1, file) != 1) fail_to_store();
+            }
+          };
+        });
+  };
+  store(subject.samples.held);
+  if (samples_.empty()) store(first_of(subject.samples.fit, 4));  // all were bad, which the caller reports
+  if (std::fflush(file) != 0) fail_to_store();
+}
+
+Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view stage) const {
+  const std::vector<OutputView>& views = subject_.views;
+  const Model model = with_half_rounding(with_outputs(candidate, measured_tensors(subject_)));
+  const Session session(model, subject_.runtime, kernels);
+  std::vector<Difference> totals(views.size());
+  for_each_sample(subject_.samples, samples_, subject_.runtime, stage, [&](size_t place, const Sample& sample) {
+    const std::vector<Tensor> outputs = session.run(conformed(sample, model));
+    std::vector<Difference> differences;
+    for (size_t i = 0; i < views.size(); ++i) {
+      const Stored& stored = stored_[place][i];
+      std::vector<float> values(element_count(stored.shape));
+      for (auto rest = std::as_writable_bytes(std::span(values)); !rest.empty();) {
+        const long at = stored.offset + values.size() * sizeof(float) - rest.size();
+        const ssize_t read = pread(fileno(file_.get()), rest.data(), rest.size(), at);
+        if (read <= 0) fail_to_store();
+        rest = rest.subspan(read);
+      }
+      differences.push_back(difference_of(views[i], make_tensor(stored.shape, std::move(values)), outputs[i]));
+    }
+    return [&totals, differences] {
+      for (size_t i = 0; i < totals.size(); ++i) totals[i].add(differences[i]);
+    };
+  });
+  Score result;
+  for (size_t i = 0; i < views.size(); ++i) {
+    result.outputs.push_back(fidelity_of(views[i], totals[i]));
+    result.loss += loss_of(views[i], totals[i]);
+  }
+  return result;
+}
+
+}  // namespace tare

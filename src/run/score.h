@@ -1,0 +1,36 @@
+// Real runs of a candidate on the samples kept out of fitting, against the float model's outputs. Those are computed
+// once and wait in a temporary file, so that memory does not grow with the samples.
+#pragma once
+
+#include <cstdio>
+
+#include "run/subject.h"
+
+namespace tare {
+
+struct Score {
+  std::vector<Fidelity> outputs;  // one for each view
+  double loss = 0;                // the sum of their relative errors
+};
+
+class Scorer {
+ public:
+  // `reference` runs the subject's model, with or without taps. The subject must outlive the scorer.
+  Scorer(const Subject& subject, const Session& reference);
+  explicit Scorer(const Subject& subject) : Scorer(subject, Session(subject.model, subject.runtime)) {}
+
+  // The candidate must hold the measured tensors under their names. FP16 is simulated with real rounding.
+  Score score(const Model& candidate, Kernels kernels, std::string_view stage) const;
+
+ private:
+  struct Stored {
+    Shape shape;
+    long offset;
+  };
+  const Subject& subject_;
+  std::shared_ptr<std::FILE> file_;
+  std::vector<size_t> samples_;
+  std::vector<std::vector<Stored>> stored_;  // beside `samples_`, for each view
+};
+
+}  // namespace tare

@@ -1,0 +1,253 @@
+#include "stats/error_measure.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "stats/channels.h"
+
+namespace tare {
+namespace {
+
+using Values = std::vector<float>;
+constexpr float least_score = 0.25F;
+
+// A shifted box costs less AP than a changed score at the same relative error.
+double group_weight(const OutputView& view, size_t group) {
+  return view.kind == OutputKind::detections && group == 1 ? 0.25 : 1;
+}
+
+size_t width_of(const OutputView& view, const Tensor& tensor) { return view.axis < 0 ? 1 : tensor.shape[view.axis]; }
+
+// A dynamic output may lose the layout that its view was made for.
+bool fits(const OutputView& view, const Tensor& tensor) {
+  return view.axis < std::ssize(tensor.shape) && (view.groups.empty() || view.groups.size() == width_of(view, tensor));
+}
+
+Values rows_of(const OutputView& view, const Tensor& tensor) {
+  return view.axis < 0 ? to_vector<float>(tensor) : channels_last(tensor, view.axis);
+}
+
+// For each row, its best score.
+Values box_weights(const OutputView& view, std::span<const float> rows) {
+  Values weights;
+  for (const auto row : rows | std::views::chunk(view.groups.size())) {
+    float best = 0;
+    for (int c = 0; c < std::ssize(row); ++c)
+      best = std::max(best, view.groups[c] == 0 && c != view.objectness ? row[c] : 0);
+    weights.push_back(best * (view.objectness < 0 ? 1 : row[view.objectness]));
+  }
+  return weights;
+}
+
+void apply_view(const OutputView& view, Values& rows, size_t width, const Values& weights) {
+  if (view.kind == OutputKind::image) {
+    for (float& x : rows) x = std::clamp((x - view.black) / (view.white - view.black), 0.F, 1.F);
+  } else if (view.kind == OutputKind::classes) {
+    if (view.logits) softmax_rows(rows, width);
+    for (float& x : rows) x = std::sqrt(std::max(x, 0.F));
+  } else if (view.kind == OutputKind::detections) {
+    for (size_t r = 0; r < weights.size(); ++r) {
+      float* row = &rows[r * width];
+      const float object = view.objectness < 0 ? 1 : std::exchange(row[view.objectness], 0);
+      for (size_t c = 0; c < width; ++c) row[c] *= view.groups[c] == 0 ? object : weights[r];
+    }
+  }
+}
+
+// Of rows of `width` values, for each group of columns.
+std::vector<Difference::Power> powers(const Tensor& want, const Tensor& error, const std::vector<int>& groups) {
+  const Shape channels = groups.empty() ? Shape{} : Shape{1, std::ssize(groups)};
+  const Moments own = moments_of(want, channels), wrong = moments_of(error, channels);
+  std::vector<Difference::Power> result(groups.empty() ? 1 : 2);
+  for (size_t group = 0; group < result.size(); ++group) {
+    double sum = 0, squares = 0, count = 0;
+    for (size_t c = 0; c < own.sum.size(); ++c) {
+      if (!groups.empty() && groups[c] != group) continue;
+      sum += own.sum[c];
+      squares += own.squares[c];
+      count += own.positions;
+      result[group].noise += wrong.squares[c];
+    }
+    // The variance of a few values, or of a constant, says nothing about their size.
+    const double variation = squares - sum * sum / count;
+    result[group].signal = count < 8 || variation < 1e-5 * squares ? squares : variation;
+  }
+  return result;
+}
+
+Tensor minus(std::span<const float> got, std::span<const float> want, Shape shape) {
+  Values error(want.size());
+  for (size_t i = 0; i < error.size(); ++i) error[i] = got[i] - want[i];
+  return make_tensor(std::move(shape), std::move(error));
+}
+
+void add_agreement(Difference& result, const OutputView& view, const Values& want, const Values& got, size_t width) {
+  for (size_t at = 0; at < want.size(); at += width) {
+    const auto a = std::span(want).subspan(at, width), b = std::span(got).subspan(at, width);
+    if (view.kind == OutputKind::classes) {
+      ++result.rows;
+      result.agreeing += b[std::ranges::max_element(a) - a.begin()] == std::ranges::max(b);
+      for (size_t c = 0; c < width; ++c)
+        result.kl += a[c] > 1e-3F ? 2 * a[c] * a[c] * std::log(a[c] / std::max(b[c], 1e-6F)) : 0;
+      continue;
+    }
+    for (size_t c = 0; c < width; ++c) {
+      if (std::max(a[c], b[c]) < least_score || view.groups[c] != 0) continue;
+      ++result.rows;
+      result.agreeing += std::min(a[c], b[c]) >= 0.8F * least_score;  // a score at the threshold may waver
+    }
+  }
+}
+
+// Masks hold -inf on purpose. Where both tensors agree on such a value, it is left out.
+std::pair<Tensor, Tensor> without_infinities(const Tensor& want, const Tensor& got) {
+  Values a = to_vector<float>(want), b = to_vector<float>(got);
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (!std::isfinite(a[i]) && (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i])))) a[i] = b[i] = 0;
+  }
+  return {make_tensor(want.shape, std::move(a)), make_tensor(want.shape, std::move(b))};
+}
+
+double relative(const Difference::Power& power) {
+  if (!std::isfinite(power.noise)) return INFINITY;
+  return power.noise == 0 ? 0 : power.noise / std::max(power.signal, 1e-30);
+}
+
+// Multiplies `signs` by the view's Jacobian, from the left.
+void pull_back(const OutputView& view, Values& signs, Values rows, size_t width) {
+  if (view.kind == OutputKind::image) {
+    for (size_t i = 0; i < rows.size(); ++i)
+      signs[i] *= rows[i] < view.black || rows[i] > view.white ? 0 : 1 / (view.white - view.black);
+  } else if (view.kind == OutputKind::classes) {
+    apply_view(view, rows, width, {});
+    for (size_t at = 0; at < rows.size(); at += width) {
+      const float mean = std::transform_reduce(&rows[at], &rows[at] + width, &signs[at], 0.F);
+      for (size_t i = at; i < at + width; ++i) {
+        const float root = std::max(rows[i], 1e-4F);
+        signs[i] = view.logits ? root * (signs[i] - root * mean) / 2 : signs[i] / (2 * root);
+      }
+    }
+  } else if (view.kind == OutputKind::detections) {
+    const Values weights = box_weights(view, rows);
+    for (size_t at = 0; at < rows.size(); at += width) {
+      const float object = view.objectness < 0 ? 1 : std::exchange(rows[at + view.objectness], 0);
+      float through = 0;
+      for (size_t c = 0; c < width; ++c) {
+        through += view.groups[c] == 0 ? signs[at + c] * rows[at + c] : 0;
+        signs[at + c] *= view.groups[c] == 0 ? object : weights[at / width];
+      }
+      if (view.objectness >= 0) signs[at + view.objectness] = through;
+    }
+  }
+}
+
+}  // namespace
+
+void Difference::add(const Difference& other) {
+  groups.resize(std::max(groups.size(), other.groups.size()));
+  for (size_t i = 0; i < other.groups.size(); ++i) {
+    groups[i].signal += other.groups[i].signal;
+    groups[i].noise += other.groups[i].noise;
+  }
+  shifts.resize(std::max(shifts.size(), other.shifts.size()));
+  for (size_t i = 0; i < other.shifts.size(); ++i) shifts[i] += other.shifts[i];
+  raw = {raw.signal + other.raw.signal, raw.noise + other.raw.noise};
+  for (const auto sum : {&Difference::want_squares, &Difference::got_squares, &Difference::view_size, &Difference::rows,
+                         &Difference::agreeing, &Difference::kl})
+    this->*sum += other.*sum;
+  largest = std::max(largest, other.largest);
+  cast = std::max(cast, other.cast);
+}
+
+Difference difference_of(const OutputView& view, const Tensor& wanted, const Tensor& given) {
+  const Difference ruined{.groups = {{1, INFINITY}}, .raw = {1, INFINITY}, .largest = INFINITY};
+  if (wanted.shape != given.shape) return ruined;
+  if (wanted.size() == 0) return {};
+  if (!fits(view, wanted)) return difference_of({}, wanted, given);
+  Tensor want = cast(wanted, DType::f32), got = cast(given, DType::f32);
+  if (!moments_of(want).finite()) std::tie(want, got) = without_infinities(want, got);
+  const Tensor error = minus(got.values(), want.values(), want.shape);
+  const Moments wrong = moments_of(error);
+  if (!wrong.finite()) return ruined;
+  Difference result{.raw = powers(want, error, {})[0],
+                    .want_squares = moments_of(want).squares[0],
+                    .got_squares = moments_of(got).squares[0],
+                    .largest = std::max(-wrong.low[0], wrong.high[0]),
+                    .view_size = static_cast<double>(want.size())};
+  result.groups = {result.raw};
+  if (view.axis < 0) return result;
+
+  const size_t width = width_of(view, want);
+  Values a = rows_of(view, want), b = rows_of(view, got);
+  const Values weights = view.kind == OutputKind::detections ? box_weights(view, a) : Values{};
+  apply_view(view, a, width, weights);
+  apply_view(view, b, width, weights);
+  if (view.kind == OutputKind::classes || view.kind == OutputKind::detections) add_agreement(result, view, a, b, width);
+  const Shape shape{static_cast<int64_t>(a.size() / width), static_cast<int64_t>(width)};
+  const Tensor seen_error = minus(b, a, shape);
+  result.groups = powers(make_tensor(shape, std::move(a)), seen_error, view.groups);
+  if (view.kind != OutputKind::image) return result;
+  result.rows = shape[0];
+  for (const float sum : moments_of(seen_error, {1, shape[1]}).sum) {
+    result.shifts.push_back(255.0 * sum);
+    result.cast = std::max(result.cast, std::abs(255.0 * sum / shape[0]));
+  }
+  return result;
+}
+
+double decibels(double relative_error) { return std::clamp(-10 * std::log10(relative_error), -99.0, 200.0); }
+
+double loss_of(const OutputView& view, const Difference& difference) {
+  double loss = 0;
+  for (size_t i = 0; i < difference.groups.size(); ++i) loss += group_weight(view, i) * relative(difference.groups[i]);
+  return loss;
+}
+
+Fidelity fidelity_of(const OutputView& view, const Difference& d) {
+  double worst = 0;
+  for (size_t i = 0; i < d.groups.size(); ++i) worst = std::max(worst, group_weight(view, i) * relative(d.groups[i]));
+  const double norms = std::sqrt(d.want_squares * d.got_squares);
+  const double cosine = norms > 0 ? (d.want_squares + d.got_squares - d.raw.noise) / (2 * norms) : d.raw.noise == 0;
+  Fidelity result{view.name, view.kind, decibels(worst), decibels(relative(d.raw)), std::clamp(cosine, -1.0, 1.0),
+                  d.largest};
+  if (view.kind == OutputKind::image && !d.groups.empty()) {
+    result.psnr_db = decibels(relative({d.view_size, d.groups[0].noise}));
+    result.colour_cast = d.cast;
+    for (const double shift : d.shifts) result.channel_shift.push_back(shift / d.rows);
+  } else if (view.kind == OutputKind::classes || view.kind == OutputKind::detections) {
+    result.agreement = std::isinf(worst) ? 0 : d.rows > 0 ? d.agreeing / d.rows : 1;
+    if (view.kind == OutputKind::classes && d.rows > 0) result.kl = std::max(d.kl / d.rows, 0.0);
+  }
+  return result;
+}
+
+void measure_signals(OutputView& view, std::span<const Tensor> examples) {
+  Difference total;
+  for (const Tensor& example : examples) total.add(difference_of(view, example, example));
+  view.signals.clear();
+  for (const Difference::Power& group : total.groups) view.signals.push_back(group.signal / examples.size());
+}
+
+Tensor random_gradient(const OutputView& view, const Tensor& output, uint64_t seed) {
+  if (output.size() == 0 || !fits(view, output)) return make_tensor(output.shape, Values(output.size()));
+  const size_t width = width_of(view, output);
+  Values sizes(width), signs(output.size());
+  for (size_t c = 0; c < width; ++c) {
+    const size_t group = view.groups.empty() ? 0 : view.groups[c];
+    const double signal = group < view.signals.size() ? view.signals[group] : 0;
+    sizes[c] = signal > 0 ? std::sqrt(group_weight(view, group) / signal) : 0;
+  }
+  std::mt19937_64 random(seed);
+  uint64_t bits = 0;
+  for (size_t i = 0, c = 0; i < signs.size(); ++i, bits >>= 1, c = c + 1 == width ? 0 : c + 1) {
+    if (i % 64 == 0) bits = random();
+    signs[i] = sizes[c] * (static_cast<float>(bits & 1) * 2 - 1);
+  }
+  if (view.axis < 0) return make_tensor(output.shape, std::move(signs));
+  pull_back(view, signs, rows_of(view, output), width);
+  return channels_back(std::move(signs), output.shape, view.axis);
+}
+
+}  // namespace tare

@@ -1,0 +1,147 @@
+#include "stats/kernels.h"
+
+// Vectors are kept in arrays, which rules out the targets whose vectors have no size. The others would add nothing.
+#define HWY_DISABLED_TARGETS \
+  (HWY_ALL_SVE | HWY_RVV | HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "stats/kernels.cpp"
+#include <hwy/foreach_target.h>
+// Only after foreach_target.h:
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tare::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+using Wide = hn::ScalableTag<float>;
+using Single = hn::CappedTag<float, 1>;
+
+struct Moments {
+  static constexpr size_t count = 4, extremes = 2;
+  const float* values;
+
+  template <bool, class D>
+  HWY_INLINE void add(D d, size_t at, size_t, hn::Vec<D>* sums) const {
+    const auto x = hn::LoadU(d, values + at);
+    sums[0] = hn::Min(sums[0], x);
+    sums[1] = hn::Max(sums[1], x);
+    sums[2] = hn::Add(sums[2], x);
+    sums[3] = hn::MulAdd(x, x, sums[3]);
+  }
+};
+
+struct GradientMoments {
+  static constexpr size_t count = 6, extremes = 0;
+  const float *values, *gradient;
+  TailScales scales;
+
+  template <bool Across, class D>
+  HWY_INLINE void add(D d, size_t at, size_t channel, hn::Vec<D>* sums) const {
+    const auto x = hn::LoadU(d, values + at), g = hn::LoadU(d, gradient + at), squared = hn::Mul(g, g);
+    const auto away = hn::Sub(x, Across ? hn::LoadU(d, scales.centre + channel) : hn::Set(d, scales.centre[channel]));
+    sums[0] = hn::Add(sums[0], squared);
+    sums[1] = hn::Add(sums[1], hn::IfThenZeroElse(hn::Eq(x, hn::Zero(d)), squared));
+    for (size_t side = 0; side < 2; ++side) {
+      const float* scale = (side == 0 ? scales.up : scales.down) + channel;
+      auto u = hn::Mul(hn::ZeroIfNegative(side == 0 ? away : hn::Neg(away)),
+                       Across ? hn::LoadU(d, scale) : hn::Set(d, *scale));
+      u = hn::Mul(u, u);
+      u = hn::Mul(u, u);
+      sums[2 + 2 * side] = hn::MulAdd(u, squared, sums[2 + 2 * side]);
+      sums[3 + 2 * side] = hn::Add(sums[3 + 2 * side], u);
+    }
+  }
+};
+
+// Adds `steps` vectors, `stride` apart, to the results of one channel or, if across, of one channel for each lane.
+template <bool Across, class D, class Op>
+HWY_INLINE void reduce(D d, const Op& op, size_t at, size_t steps, size_t stride, size_t channel, float* const* into) {
+  hn::Vec<D> sums[Op::count];
+  HWY_UNROLL(6) for (size_t k = 0; k < Op::count; ++k) {
+    sums[k] = Across ? hn::LoadU(d, into[k] + channel) : hn::Set(d, k < Op::extremes ? into[k][channel] : 0.F);
+  }
+  for (size_t i = 0; i < steps; ++i) op.template add<Across>(d, at + i * stride, channel, sums);
+  HWY_UNROLL(6) for (size_t k = 0; k < Op::count; ++k) {
+    if (Across) {
+      hn::StoreU(sums[k], d, into[k] + channel);
+    } else if (k < Op::extremes) {
+      into[k][channel] = k == 0 ? hn::ReduceMin(d, sums[k]) : hn::ReduceMax(d, sums[k]);
+    } else {
+      into[k][channel] += hn::ReduceSum(d, sums[k]);
+    }
+  }
+}
+
+template <class Op>
+void sweep(const Op& op, const Block& block, float* const* into) {
+  const size_t lanes = hn::Lanes(Wide()), whole = block.length / lanes * lanes;
+  constexpr size_t tile = 32;  // rows that stay in the cache while their columns are walked
+  for (size_t row = 0; row < block.rows; row += block.across ? tile : 1) {
+    const size_t at = block.offset + row * block.length, first = block.first_channel;
+    if (block.across) {
+      const size_t rows = HWY_MIN(tile, block.rows - row);
+      for (size_t c = 0; c < whole; c += lanes) reduce<true>(Wide(), op, at + c, rows, block.length, first + c, into);
+      for (size_t c = whole; c < block.length; ++c)
+        reduce<true>(Single(), op, at + c, rows, block.length, first + c, into);
+    } else {
+      reduce<false>(Wide(), op, at, whole / lanes, lanes, first + row, into);
+      reduce<false>(Single(), op, at + whole, block.length - whole, 1, first + row, into);
+    }
+  }
+}
+
+void add_moments(const float* values, const Block& block, float* const* into) { sweep(Moments{values}, block, into); }
+
+void add_gradient_moments(const float* values, const float* gradient, const TailScales& scales, const Block& block,
+                          float* const* into) {
+  sweep(GradientMoments{values, gradient, scales}, block, into);
+}
+
+size_t copy_outside(const float* values, size_t size, float low, float high, float* into) {
+  const Wide d;
+  size_t i = 0, copied = 0;
+  for (; i + hn::Lanes(d) <= size; i += hn::Lanes(d)) {
+    const auto x = hn::LoadU(d, values + i);
+    const auto outside = hn::Or(hn::Lt(x, hn::Set(d, low)), hn::Gt(x, hn::Set(d, high)));
+    if (!hn::AllFalse(d, outside)) copied += hn::CompressStore(x, outside, d, into + copied);
+  }
+  for (; i < size; ++i) {
+    if (values[i] < low || values[i] > high) into[copied++] = values[i];
+  }
+  return copied;
+}
+
+void exponentiate(float* values, size_t size) {
+  const Wide d;
+  for (size_t i = 0; i < size; i += hn::Lanes(d))
+    hn::StoreN(hn::Exp(d, hn::LoadN(d, values + i, size - i)), d, values + i, size - i);
+}
+
+}  // namespace tare::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tare {
+
+HWY_EXPORT(add_moments);
+HWY_EXPORT(add_gradient_moments);
+HWY_EXPORT(copy_outside);
+HWY_EXPORT(exponentiate);
+
+void add_moments(const float* values, const Block& block, const std::array<float*, 4>& into) {
+  HWY_DYNAMIC_DISPATCH(add_moments)(values, block, into.data());
+}
+
+void add_gradient_moments(const float* values, const float* gradient, const TailScales& scales, const Block& block,
+                          const std::array<float*, 6>& into) {
+  HWY_DYNAMIC_DISPATCH(add_gradient_moments)(values, gradient, scales, block, into.data());
+}
+
+size_t copy_outside(std::span<const float> values, float low, float high, float* into) {
+  return HWY_DYNAMIC_DISPATCH(copy_outside)(values.data(), values.size(), low, high, into);
+}
+
+void exponentiate(std::span<float> values) { HWY_DYNAMIC_DISPATCH(exponentiate)(values.data(), values.size()); }
+
+}  // namespace tare
+#endif

@@ -1,0 +1,16 @@
+// The part of a tensor's values that its 8-bit grid should cover, read from a histogram.
+#pragma once
+
+#include "stats/histogram.h"
+#include "tare/method.h"
+
+namespace tare {
+
+struct Range {
+  float low = 0, high = 0;
+};
+
+// The result holds zero and lies within the values seen. A symmetric grid will span its larger side both ways.
+Range choose_range(const Histogram& histogram, Method method, bool symmetric);
+
+}  // namespace tare

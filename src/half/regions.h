@@ -15,4 +15,7 @@ using Fp32Nodes = std::map<std::string, std::string>;
 // `model` is the float model that `survey` describes.
 Fp32Nodes choose_fp32(const Model& model, const Survey& survey);
 
+// Adds the few cheap nodes that would be FP16 between Casts. `choose_fp32` ends with this.
+void close_gaps(const Model& model, const Survey& survey, Fp32Nodes& fp32);
+
 }  // namespace tare

@@ -99,7 +99,7 @@ TEST(Half, SpelledOutNormIsOneRegion) {
   const std::string normed =
       net.op("Div", {centred, net.op("Sqrt", {net.op("Add", {variance, net.editor.scalar(1e-12F)})})});
   net.output(net.op("MatMul", {normed, net.weight({32, 8})}));
-  expect_rescued(net, normed, "norm");
+  expect_rescued(net, normed, "too small for FP16");
   EXPECT_EQ(count(converted(net), "Cast"), 4);
 }
 

@@ -7,6 +7,7 @@
 
 #include "half/limits.h"
 #include "model/layer.h"
+#include "run/simulate.h"
 
 namespace tare {
 namespace {
@@ -17,10 +18,7 @@ constexpr int64_t long_reduction = 2048;  // FP16 cannot count further
 constexpr size_t largest_gap = 8;         // nodes
 
 bool moves_values(const Node& node) {
-  return node.is_any(
-      {"Identity", "Reshape", "Transpose", "Flatten",        "Squeeze",  "Unsqueeze",      "Slice",
-       "Split",    "Concat",  "Gather",    "GatherElements", "GatherND", "ScatterND",      "ScatterElements",
-       "Expand",   "Tile",    "Pad",       "Where",          "Cast",     "ConstantOfShape"});
+  return (only_selects(node) && !node.is("MaxPool")) || node.is_any({"Cast", "ConstantOfShape"});
 }
 
 bool is_arithmetic(const Node& node) {

@@ -19,12 +19,6 @@ bool has_half(const Model& model) {
   return found;
 }
 
-// Each result is one of the inputs' values, which are rounded already.
-bool only_selects(const Node& node) {
-  return node.is_any({"Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Concat",
-                      "Gather", "Expand", "Tile", "Pad", "Where", "MaxPool", "DepthToSpace", "SpaceToDepth"});
-}
-
 // As pairs of node name and result, because widening renames the model's outputs.
 std::set<std::pair<std::string, size_t>> results_to_round(const Model& model) {
   const Types types = infer_types(model);
@@ -46,6 +40,14 @@ std::set<std::pair<std::string, size_t>> results_to_round(const Model& model) {
 Attributes to(DType type) { return {{"to", static_cast<int64_t>(type)}}; }
 
 }  // namespace
+
+bool only_selects(const Node& node) {
+  return node.is_any(
+             {"Identity", "Reshape", "Transpose", "Flatten",        "Squeeze",  "Unsqueeze",    "Slice",
+              "Split",    "Concat",  "Gather",    "GatherElements", "GatherND", "ScatterND",    "ScatterElements",
+              "Expand",   "Tile",    "Pad",       "Where",          "MaxPool",  "DepthToSpace", "SpaceToDepth"}) &&
+         node.text("reduction", "none") == "none";
+}
 
 Model with_half_rounding(Model model) {
   if (!has_half(model)) return model;

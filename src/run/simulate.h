@@ -11,4 +11,7 @@ namespace tare {
 // Sums within one operator stay FP32.
 Model with_half_rounding(Model model);
 
+// Whether each value of the result is one of the inputs' values, so that it needs no rounding of its own.
+bool only_selects(const Node& node);
+
 }  // namespace tare

@@ -1,0 +1,150 @@
+#include "half/harm.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "half/limits.h"
+#include "run/simulate.h"
+#include "sensitivity/probe.h"
+#include "stats/error_measure.h"
+
+namespace tare {
+namespace {
+
+// Adding and subtracting 1.5 * 2^13 times the value's power of two drops the bits that FP16 lacks.
+float rounding_error(float value) {
+  const float power = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0x7F800000U);
+  const float magic = std::max(power, smallest_normal_fp16) * 0x1.8p13F;
+  return std::abs(value) <= largest_fp16 ? (value + magic) - magic - value : 0;
+}
+
+// The squared product sees errors that pull together, but is noisy. The sum of squares is steady, but blind to them.
+double loss_from(const Tensor& value, const Tensor& gradient, bool is_error) {
+  double product = 0, squares = 0;
+  const auto values = value.values(), slopes = gradient.values();
+  for (size_t i = 0; i < values.size(); ++i) {
+    const double effect = slopes[i] * (is_error ? values[i] : rounding_error(values[i]));
+    product += effect;
+    squares += effect * effect;
+  }
+  const double loss = (product * product + squares) / 2;
+  return std::isfinite(loss) ? loss : 0;
+}
+
+bool is_fp32(const Survey& survey, const std::string& tensor) {
+  const auto seen = survey.find(tensor);
+  return seen != survey.end() && seen->second.type == DType::f32;
+}
+
+bool passes_values_on(const Node& node) { return only_selects(node) || node.is_any({"Relu", "Clip", "Cast"}); }
+
+// All that must be FP32 for these values to reach the nodes that compute with them.
+void add_readers(const Index& index, const std::string& tensor, Names& nodes) {
+  for (const Index::Use& use : index.readers(tensor)) {
+    if (use.node->is_any({"Shape", "Size"}) || std::ranges::contains(nodes, use.node->name)) continue;
+    nodes.push_back(use.node->name);
+    if (!passes_values_on(*use.node)) continue;
+    for (const std::string& output : use.node->outputs) add_readers(index, output, nodes);
+  }
+}
+
+std::vector<Harm> rounded_tensors(const Subject& subject) {
+  const Index index(subject.model.graph);
+  std::vector<Harm> harms;
+  const auto add = [&](const std::string& tensor, Names nodes) {
+    if (!is_fp32(subject.survey, tensor)) return;
+    add_readers(index, tensor, nodes);
+    harms.push_back({tensor, std::move(nodes)});
+  };
+  for (const Value& input : subject.model.graph.inputs) add(input.name, {});
+  for_each_node(subject.model.graph, [&](const Node& node) {
+    if (passes_values_on(node) && !node.is("Cast")) return;
+    for (const std::string& output : node.outputs) add(output, {node.name});
+  });
+  return harms;
+}
+
+// Gives the node rounded constants. Returns the largest that changed, or nothing.
+std::string round_constants(Node& node, const Model& model, Editor& editor) {
+  std::string largest;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const Tensor* value = model.constant(node, i);
+    if (value == nullptr || value->type != DType::f32 || !input_becomes_half(node, i, model.opset)) continue;
+    std::vector<float> rounded = to_vector<float>(*value);
+    for (float& entry : rounded) entry += rounding_error(entry);
+    if (std::ranges::equal(rounded, value->values())) continue;
+    if (largest.empty() || value->size() > model.constants.at(largest).size()) largest = node.inputs[i];
+    node.inputs[i] = editor.constant("rounded", make_tensor(value->shape, std::move(rounded)));
+  }
+  return largest;
+}
+
+// y = node(x) becomes exact = node(x), error = twin(x) - exact, y = exact + error.
+void add_twins(Model& model, Survey& survey, std::vector<Harm>& harms, std::vector<Watch>& watches) {
+  Editor editor(model);
+  for_each_graph(model.graph, [&](Graph& graph) {
+    std::vector<Node> added;
+    for (Node& node : graph.nodes) {
+      const std::string result = node.outputs[0];
+      if (node.outputs.size() != 1 || !node.bodies.empty() || !is_fp32(survey, result) || !survey[result].finite)
+        continue;
+      Node twin = node;
+      const std::string constant = round_constants(twin, model, editor);
+      if (constant.empty()) continue;
+      const std::string exact = node.outputs[0] = editor.fresh("exact");
+      const std::string rounded = editor.add(added, "twin", twin.op, twin.inputs, twin.attributes);
+      const std::string error = editor.add(added, "error", "Sub", {rounded, exact});
+      added.push_back({"Add", {exact, error}, {result}, {}, editor.fresh("joined")});
+      for (const std::string& name : {exact, rounded, error}) survey[name] = survey[result];
+      harms.push_back({constant, {node.name}});
+      watches.push_back({error});
+    }
+    graph.nodes.append_range(added);
+  });
+  tidy(model);
+}
+
+}  // namespace
+
+std::vector<Harm> measure_harm(const Subject& subject, std::span<const size_t> samples) {
+  std::vector<Harm> harms = rounded_tensors(subject);
+  const size_t tensors = harms.size();
+  std::vector<Watch> watches;
+  for (const Harm& harm : harms) watches.push_back({harm.tensor});
+  Model model = subject.model;
+  Survey survey = subject.survey;
+  add_twins(model, survey, harms, watches);
+
+  const Index index(model.graph);
+  Names outputs;
+  std::vector<const OutputView*> views;
+  for (const OutputView& view : subject.views) {
+    const Node* last = index.producer(view.name);
+    const std::string& name = last != nullptr && last->is("Cast") ? last->inputs[0] : view.name;
+    if (!is_fp32(survey, name)) continue;
+    outputs.push_back(name);
+    views.push_back(&view);
+  }
+  if (outputs.empty()) return {};
+  const Probe probe(model, survey, outputs, watches, subject.runtime);
+  for_each_sample(subject.samples, samples, subject.runtime, "tracing FP16's error",
+                  [&](size_t place, const Sample& sample) {
+                    const auto seed = [&](std::span<const Tensor> values) {
+                      std::vector<Tensor> gradients;
+                      for (size_t i = 0; i < views.size(); ++i)
+                        gradients.push_back(random_gradient(*views[i], values[i], place * views.size() + i));
+                      return gradients;
+                    };
+                    std::vector<double> losses(harms.size());
+                    probe.run(sample, seed, [&](size_t watch, const Tensor& value, const Tensor& gradient) {
+                      losses[watch] += loss_from(value, gradient, watch >= tensors);
+                    });
+                    return [&harms, losses] {
+                      for (size_t i = 0; i < harms.size(); ++i) harms[i].loss += losses[i];
+                    };
+                  });
+  return harms;
+}
+
+}  // namespace tare

@@ -91,6 +91,33 @@ Kernel scatter_kernel(int first) {
   };
 }
 
+Kernel max_pool_kernel(const Node& pool) {
+  return [=](std::span<const Tensor> inputs) {
+    const Shape &from = inputs[1].shape, &to = inputs[2].shape;
+    const Ints kernel = pool.integers("kernel_shape"), strides = pool.integers("strides", {1, 1});
+    const Ints pads = conv_pads(pool, from, kernel);
+    const auto window = [&](int axis, int64_t place) {
+      const int64_t start = place * strides[axis] - pads[axis];
+      return std::pair(std::max<int64_t>(start, 0), std::min(start + kernel[axis], from[axis + 2]));
+    };
+    const float *g = inputs[0].values().data(), *x = inputs[1].values().data(), *y = inputs[2].values().data();
+    const std::span<float> result = zeroed_result(from);
+    for (int64_t line = 0; line < to[0] * to[1] * to[2]; ++line) {
+      const auto [top, bottom] = window(0, line % to[2]);
+      const int64_t plane = line / to[2] * from[2], width = from[3];
+      for (int64_t column = 0; column < to[3]; ++column, ++g, ++y) {
+        const auto [left, right] = window(1, column);
+        // The last place that holds the maximum, without a branch that would be mispredicted.
+        int64_t best = 0;
+        for (int64_t row = plane + top; row < plane + bottom; ++row) {
+          for (int64_t i = row * width + left; i < row * width + right; ++i) best = std::max(best, i * (x[i] >= *y));
+        }
+        result[best] += *g;
+      }
+    }
+  };
+}
+
 Kernel spread_kernel(const Node& conv, const Ints& kernel) {
   return [=](std::span<const Tensor> inputs) {
     const Shape &from = inputs[0].shape, x = to_vector<int64_t>(inputs[1]);

@@ -16,6 +16,8 @@ void swish_kernel(std::span<const Tensor> inputs);
 // (g, places, shape of x): adds each g to the element of x at its place. Places count from `first`; lower ones are
 // nowhere.
 Kernel scatter_kernel(int first);
+// (g, x, y) of a 2-D MaxPool without dilation.
+Kernel max_pool_kernel(const Node& pool);
 // (g, shape of x) of a 2-D Conv: g with zeros between and around, so that a Conv of stride one finishes the job.
 Kernel spread_kernel(const Node& conv, const Ints& kernel);
 

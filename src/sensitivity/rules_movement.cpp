@@ -74,6 +74,8 @@ Term scatter_nd(S s) {
 }
 
 Term max_pool(S s) {
+  if (s.x.rank() == 4 && s.node.integers("dilations", {1, 1}) == Ints{1, 1})
+    return s.g.then(max_pool_kernel(s.node), {s.x, s.y});
   Attributes attributes = s.node.attributes;
   attributes.erase("storage_order");
   s.x.then("MaxPool", {}, attributes);

@@ -22,7 +22,7 @@ struct NoiseInserter {
       const Watch& watch = watches[id];
       if (watch.tensor != clean) continue;
       if (!watch.readers.empty() && std::ranges::find_first_of(readers, watch.readers) == readers.end()) continue;
-      nodes.push_back(hook_node(editor, id, {clean}));
+      nodes.push_back(hook_node(editor, id, {clean, watch.shown.empty() ? clean : watch.shown}));
       tensor = editor.add(nodes, "nudged", "Add", {tensor, nodes.back().outputs[0]});
     }
   }
@@ -32,7 +32,12 @@ struct NoiseInserter {
     for (Node& node : graph.nodes) {
       Names readers = owners;
       readers.push_back(node.name);
-      for (std::string& input : node.inputs) reroute(input, readers, nodes);
+      const auto makes_shown = [&](size_t id) {
+        return watches[id].shown == node.outputs[0] && watches[id].tensor == node.inputs.back();
+      };
+      if (node.inputs.empty() || std::ranges::none_of(blind, makes_shown)) {
+        for (std::string& input : node.inputs) reroute(input, readers, nodes);
+      }
       for (Graph& body : node.bodies) insert(body, readers);
       nodes.push_back(std::move(node));
     }
@@ -43,6 +48,7 @@ struct NoiseInserter {
 
 Model with_noise(Model model, const std::vector<Watch>& watches, const std::vector<size_t>& blind) {
   NoiseInserter{Editor(model), watches, blind}.insert(model.graph, {});
+  tidy(model);
   return model;
 }
 
@@ -87,7 +93,7 @@ void Nudger::run(const Sample& sample, std::span<const Tensor> seeds, const See&
     double size = 0, change = 0;
     const std::vector<Tensor> after = session_.run(sample, [&](size_t id, std::span<const Tensor> inputs) {
       if (id != watch) return nothing;
-      if (size == 0) value = make_tensor(inputs[0].shape, to_vector<float>(inputs[0])), size = noise_size(value);
+      if (size == 0) value = make_tensor(inputs[1].shape, to_vector<float>(inputs[1])), size = noise_size(inputs[0]);
       return random_signs(inputs[0].shape, size, 2 * watch);
     });
     for (size_t i = 0; i < seeds.size(); ++i) change += weighted_change(before[i], after[i], seeds[i]);

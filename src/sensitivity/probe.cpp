@@ -9,10 +9,9 @@
 namespace tare {
 namespace {
 
-void keep_only(Model& model, const Names& tensors) {
+void set_outputs(Model& model, const Names& tensors) {
   model.graph.outputs.clear();
   for (const std::string& name : tensors) model.graph.outputs.push_back({name, DType::f32});
-  tidy(model);
 }
 
 // The hooks that show watches, and all that they need. ONNX Runtime starts from the last node that nothing reads, so
@@ -27,14 +26,15 @@ void finish(Tape& tape, const Term& seeded, const std::vector<Watch>& watches, c
   Names needed{done};
   std::vector<Node> hooks;
   for (const size_t i : order) {
-    Names inputs{watches[i].tensor};
+    Names inputs{watches[i].shown.empty() ? watches[i].tensor : watches[i].shown};
     if (arrivals[i].gradient) inputs.push_back(arrivals[i].gradient.name);
     needed.insert(needed.end(), inputs.begin(), inputs.end());
     hooks.push_back(hook_node(tape.editor, tape.kernels.size() + i, inputs));
   }
   Graph& graph = tape.model.graph;
   std::ranges::move(tape.nodes, std::back_inserter(graph.nodes));
-  keep_only(tape.model, needed);
+  set_outputs(tape.model, needed);
+  tidy(tape.model);
   graph.outputs.resize(1);
   std::ranges::move(hooks, std::back_inserter(graph.nodes));
 }
@@ -67,7 +67,7 @@ Probe::Probe(const Model& model, const Survey& survey, const Names& outputs, con
   std::optional<Nudger> nudger;
   if (!blind.empty()) {
     Model forward = model;
-    keep_only(forward, outputs);
+    set_outputs(forward, outputs);
     nudger.emplace(std::move(forward), watches, std::move(blind), runtime);
   }
   state_ = std::make_shared<State>(outputs.size(), std::move(tape.kernels), Session(both, runtime), std::move(nudger));

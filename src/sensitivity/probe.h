@@ -13,6 +13,7 @@ namespace tare {
 struct Watch {
   std::string tensor;  // an FP32 activation or graph input
   Names readers;       // the gradient that comes back through the nodes with these names only; empty: through all
+  std::string shown;   // if set, `see` gets this tensor of the same shape in place of the watched one's value
 };
 
 // Given the values of all `outputs`, the gradient to send back from each (same shapes, FP32).

@@ -49,9 +49,9 @@ void add_readers(const Index& index, const std::string& tensor, Names& nodes) {
   }
 }
 
-std::vector<Harm> rounded_tensors(const Subject& subject) {
+std::vector<HalfHarm> rounded_tensors(const Subject& subject) {
   const Index index(subject.model.graph);
-  std::vector<Harm> harms;
+  std::vector<HalfHarm> harms;
   const auto add = [&](const std::string& tensor, Names nodes) {
     if (!is_fp32(subject.survey, tensor)) return;
     add_readers(index, tensor, nodes);
@@ -81,7 +81,7 @@ std::string round_constants(Node& node, const Model& model, Editor& editor) {
 }
 
 // y = node(x) becomes exact = node(x), error = twin(x) - exact, y = exact + error.
-void add_twins(Model& model, Survey& survey, std::vector<Harm>& harms, std::vector<Watch>& watches) {
+void add_twins(Model& model, Survey& survey, std::vector<HalfHarm>& harms, std::vector<Watch>& watches) {
   Editor editor(model);
   for_each_graph(model.graph, [&](Graph& graph) {
     std::vector<Node> added;
@@ -107,11 +107,11 @@ void add_twins(Model& model, Survey& survey, std::vector<Harm>& harms, std::vect
 
 }  // namespace
 
-std::vector<Harm> measure_harm(const Subject& subject, std::span<const size_t> samples) {
-  std::vector<Harm> harms = rounded_tensors(subject);
+std::vector<HalfHarm> measure_half_harm(const Subject& subject, std::span<const size_t> samples) {
+  std::vector<HalfHarm> harms = rounded_tensors(subject);
   const size_t tensors = harms.size();
   std::vector<Watch> watches;
-  for (const Harm& harm : harms) watches.push_back({harm.tensor});
+  for (const HalfHarm& harm : harms) watches.push_back({harm.tensor});
   Model model = subject.model;
   Survey survey = subject.survey;
   add_twins(model, survey, harms, watches);
@@ -130,14 +130,14 @@ std::vector<Harm> measure_harm(const Subject& subject, std::span<const size_t> s
   const Probe probe(model, survey, outputs, watches, subject.runtime);
   for_each_sample(subject.samples, samples, subject.runtime, "tracing FP16's error",
                   [&](size_t place, const Sample& sample) {
-                    const auto seed = [&](std::span<const Tensor> values) {
+                    const auto send_back = [&](std::span<const Tensor> values) {
                       std::vector<Tensor> gradients;
                       for (size_t i = 0; i < views.size(); ++i)
                         gradients.push_back(random_gradient(*views[i], values[i], place * views.size() + i));
                       return gradients;
                     };
                     std::vector<double> losses(harms.size());
-                    probe.run(sample, seed, [&](size_t watch, const Tensor& value, const Tensor& gradient) {
+                    probe.run(sample, send_back, [&](size_t watch, const Tensor& value, const Tensor& gradient) {
                       losses[watch] += loss_from(value, gradient, watch >= tensors);
                     });
                     return [&harms, losses] {

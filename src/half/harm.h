@@ -8,12 +8,12 @@
 
 namespace tare {
 
-struct Harm {
+struct HalfHarm {
   std::string tensor;  // that is rounded: a result, an input or a node's largest constant
   Names nodes;         // that must all be FP32 to spare it
   double loss = 0;
 };
 
-std::vector<Harm> measure_harm(const Subject& subject, std::span<const size_t> samples);
+std::vector<HalfHarm> measure_half_harm(const Subject& subject, std::span<const size_t> samples);
 
 }  // namespace tare

@@ -15,7 +15,6 @@
 namespace tare {
 namespace {
 
-constexpr size_t trial_samples = 4;
 constexpr int most_rounds = 12;
 constexpr double not_finite_db = -99;
 
@@ -73,26 +72,29 @@ std::unordered_map<std::string, double> node_costs(const Subject& subject) {
     if (is_layer(node) && shape(node.inputs[0]) != nullptr && shape(node.inputs[1]) != nullptr)
       cost += static_cast<double>(multiply_adds(node, *shape(node.inputs[0]), *shape(node.inputs[1]), *result));
   });
+  // Each scattered node brings its own Casts, so a few large ones are better than many small ones.
+  const double overhead = std::ranges::fold_left(costs | std::views::values, 0., std::plus{}) / 200;
+  for (double& cost : costs | std::views::values) cost += overhead;
   return costs;
 }
 
 // Spares the roundings with the most harm for their cost, until only this share of the present harm is left.
-bool keep_worst(const Subject& subject, const std::vector<Harm>& harms, double share, Fp32Nodes& fp32) {
+bool keep_worst(const Subject& subject, const std::vector<HalfHarm>& harms, double share, Fp32Nodes& fp32) {
   const auto costs = node_costs(subject);
-  const auto cost_of = [&](const Harm& harm) {
+  const auto cost_of = [&](const HalfHarm& harm) {
     double cost = 0;
     for (const std::string& node : harm.nodes) cost += fp32.contains(node) ? 0 : costs.at(node);
     return cost;
   };
   const auto harm_left = [&] {
     double sum = 0;
-    for (const Harm& harm : harms) sum += cost_of(harm) > 0 ? harm.loss : 0;
+    for (const HalfHarm& harm : harms) sum += cost_of(harm) > 0 ? harm.loss : 0;
     return sum;
   };
-  const double total = std::ranges::fold_left(harms | std::views::transform(&Harm::loss), 0., std::plus{});
+  const double total = std::ranges::fold_left(harms | std::views::transform(&HalfHarm::loss), 0., std::plus{});
   const double present = harm_left();
   while (harm_left() > present * share) {
-    const Harm& worst = *std::ranges::max_element(harms, {}, [&](const Harm& harm) {
+    const HalfHarm& worst = *std::ranges::max_element(harms, {}, [&](const HalfHarm& harm) {
       const double cost = cost_of(harm);
       return cost > 0 ? harm.loss / cost : -1;
     });
@@ -105,21 +107,21 @@ bool keep_worst(const Subject& subject, const std::vector<Harm>& harms, double s
 
 }  // namespace
 
-void mend_half(const Subject& subject, Fp32Nodes& fp32, double goal_db) {
+void mend_half(const Subject& subject, Fp32Nodes& fp32, double goal_db, size_t samples) {
   // The samples that verify the result take no part in this.
   Subject trial = subject;
-  trial.samples.held = first_of(subject.samples.fit, trial_samples) | std::ranges::to<std::vector>();
+  trial.samples.held = first_of(subject.samples.fit, samples) | std::ranges::to<std::vector>();
   const Scorer scorer(trial);
-  std::optional<std::vector<Harm>> harms;
+  std::vector<HalfHarm> harms;
   for (int round = 0; round < most_rounds; ++round) {
     const Model half = to_half(trial.model, trial.survey, fp32, false);
     const Score score = scorer.score(half, Kernels::as_written, "trying FP16");
     const double db = std::ranges::min(score.outputs, {}, &Fidelity::sqnr_db).sqnr_db;
     if (db >= goal_db) return;
     if (db > not_finite_db || !keep_failure(trial, half, fp32)) {
-      if (!harms) harms = measure_harm(trial, trial.samples.held);
-      // The estimate is rough, so aim a little further, but let a real run confirm each 20 dB.
-      if (!keep_worst(trial, *harms, std::max(0.01, 0.75 * std::pow(10, (db - goal_db) / 10)), fp32)) return;
+      if (harms.empty()) harms = measure_half_harm(trial, trial.samples.held);
+      // The estimate is rough, so aim a little further, but let a real run confirm each 6 dB.
+      if (!keep_worst(trial, harms, std::max(0.25, 0.75 * std::pow(10, (db - goal_db) / 10)), fp32)) return;
     }
     close_gaps(trial.model, trial.survey, fp32);
   }

@@ -7,8 +7,8 @@
 
 namespace tare {
 
-// Adds nodes until every output reaches `goal_db` on the first few fitting samples, or nothing is left to blame.
+// Adds nodes until every output reaches `goal_db` on this many fitting samples, or nothing is left to blame.
 // A model that is good already costs two runs of each of those samples.
-void mend_half(const Subject& subject, Fp32Nodes& fp32, double goal_db);
+void mend_half(const Subject& subject, Fp32Nodes& fp32, double goal_db, size_t samples = 4);
 
 }  // namespace tare

@@ -2,59 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "stats/channels.h"
 #include "table/hash.h"
 
 namespace tare {
-namespace {
-
-struct Moments {
-  float low = INFINITY, high = -INFINITY;
-  double sum = 0, squares = 0;
-};
-
-// In lanes, so that the compiler can vectorize it. With interleaved colours, lane i holds colour i % colours.
-void add_values(std::span<const float> values, std::span<Moments> colours) {
-  constexpr size_t lanes = 24, block = lanes * 128;
-  for (size_t start = 0; start < values.size(); start += block) {
-    std::array<float, lanes> low, high, sum{}, squares{};
-    low.fill(INFINITY);
-    high.fill(-INFINITY);
-    const auto add = [&](size_t lane, float value) {
-      low[lane] = value < low[lane] ? value : low[lane];
-      high[lane] = value > high[lane] ? value : high[lane];
-      sum[lane] += value;
-      squares[lane] += value * value;
-    };
-    const size_t end = std::min(values.size(), start + block);
-    size_t at = start;
-    for (; at + lanes <= end; at += lanes) {
-      for (size_t lane = 0; lane < lanes; ++lane) add(lane, values[at + lane]);
-    }
-    for (size_t lane = 0; at + lane < end; ++lane) add(lane, values[at + lane]);
-    for (size_t lane = 0; lane < lanes; ++lane) {
-      Moments& m = colours[lane % colours.size()];
-      m = {std::min(m.low, low[lane]), std::max(m.high, high[lane]), m.sum + sum[lane], m.squares + squares[lane]};
-    }
-  }
-}
-
-std::vector<Moments> colour_moments(const Tensor& tensor) {
-  const Tensor wide = cast(tensor, DType::f32);
-  const auto axis = colour_axis(tensor.shape);
-  std::vector<Moments> colours(axis ? tensor.shape[*axis] : 1);
-  if (axis != 1) {
-    add_values(wide.values(), colours);
-    return colours;
-  }
-  const size_t plane = tensor.shape[2] * tensor.shape[3];
-  for (size_t i = 0; i * plane < wide.values().size(); ++i)
-    add_values(wide.values().subspan(i * plane, plane), std::span(colours).subspan(i % colours.size(), 1));
-  return colours;
-}
-
-}  // namespace
 
 std::optional<size_t> colour_axis(const Shape& shape) {
   constexpr int64_t least_side = 4;
@@ -72,16 +24,17 @@ Tally tally_sample(const Sample& sample, size_t index) {
   for (const auto& [name, tensor] : sample) {
     hash.add(tensor);
     if (tensor.size() == 0) continue;
-    const std::vector<Moments> colours = colour_moments(tensor);
-    const auto count = static_cast<double>(tensor.size()) / static_cast<double>(colours.size());
-    InputTally input{.samples = 1, .is_image = colour_axis(tensor.shape).has_value()};
-    for (const Moments& m : colours) {
-      input.low = std::min<double>(input.low, m.low);
-      input.high = std::max<double>(input.high, m.high);
-      input.means.push_back(m.sum / count);
-      input.spread += std::sqrt(std::max(0., m.squares / count - std::pow(m.sum / count, 2))) / std::ssize(colours);
-      flat &= m.low == m.high;
+    const auto axis = colour_axis(tensor.shape);
+    const Moments moments =
+        moments_of(cast(tensor, DType::f32), axis ? along(4, static_cast<int>(*axis), tensor.shape[*axis]) : Shape{});
+    const auto count = static_cast<double>(moments.positions);
+    InputTally input{std::ranges::min(moments.low), std::ranges::max(moments.high), 1};
+    input.is_image = axis.has_value();
+    for (size_t c = 0; c < moments.sum.size(); ++c) {
+      const double mean = input.means.emplace_back(moments.sum[c] / count);
+      input.spread += std::sqrt(std::max(0., moments.squares[c] / count - mean * mean)) / std::ssize(moments.sum);
     }
+    flat &= moments.low == moments.high;
     has_values |= count > 1;
     input.tilt = input.means.front() - input.means.back();
     input.tilt_squared = input.tilt * input.tilt;

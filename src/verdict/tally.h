@@ -1,7 +1,6 @@
 // What the samples themselves are like, gathered while another pass has them in hand.
 #pragma once
 
-#include <array>
 #include <limits>
 
 #include "model/graph.h"

@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "report/words.h"
-#include "verdict/evidence.h"
+#include "verdict/clues.h"
 
 namespace tare {
 namespace {
@@ -27,80 +27,77 @@ double average(const std::vector<double>& values) {
 }
 
 // The largest pixel that the model was built for, 1 or 255; 0 if it does not tell.
-int full_scale(const Evidence& evidence) {
-  if (evidence.normalizer.empty()) return 0;
-  const double gain = std::abs(average(evidence.gain)), centre = -average(evidence.shift) / average(evidence.gain);
+int full_scale(const Clues& clues) {
+  if (clues.normalizer.empty()) return 0;
+  const double gain = std::abs(average(clues.gain)), centre = -average(clues.shift) / average(clues.gain);
   if ((centre > 50 && centre < 200) || std::abs(gain * 255 - 1) < 0.01) return 255;
   return (centre > 0.2 && centre < 0.8) || std::abs(gain / 255 - 1) < 0.01 ? 1 : 0;
 }
 
-Finding against_normalizer(const InputTally& input, const Evidence& evidence) {
-  const int full = full_scale(evidence);
+Finding against_normalizer(const InputTally& input, const Clues& clues) {
+  const int full = full_scale(clues);
   if (full == 0) return {};
   const char* remedy = full == 1 ? to_units : to_bytes;
   if (input.low < -0.25 * input.high) {
-    return fmt::format("it is normalized, but the model does that itself in node '{}'. {}", evidence.normalizer,
-                       remedy);
+    return fmt::format("it is normalized, but the model does that itself in node '{}'. {}", clues.normalizer, remedy);
   }
   if (input.high > 4 * full || input.high < full / largest_small)
-    return fmt::format("node '{}' expects 0 to {}. {}", evidence.normalizer, full, remedy);
+    return fmt::format("node '{}' expects 0 to {}. {}", clues.normalizer, full, remedy);
   return {};
 }
 
 // ImageNet's constants, applied twice, take black to -11.4 and white to 10.
-Finding normalized_twice(const InputTally& input, const Evidence&) {
+Finding normalized_twice(const InputTally& input, const Clues&) {
   const bool matches =
       input.means.size() == 3 && input.low > -11.5 && input.low < -10.5 && input.high > 7 && input.high < 10.1;
   return matches ? "that is what normalizing twice gives. Apply --mean and --std once, to pixels from 0 to 1." : "";
 }
 
-Finding against_batch_norm(const InputTally& input, const Evidence& evidence) {
-  if (evidence.trained_signal == 0 || evidence.signal == 0) return {};
-  const double contrast = evidence.signal / evidence.trained_signal;
+Finding against_batch_norm(const InputTally& input, const Clues& clues) {
+  if (clues.trained_signal == 0 || clues.signal == 0) return {};
+  const double contrast = clues.signal / clues.trained_signal;
   if (contrast > 8 || contrast < 1. / 50) {
     return fmt::format("layer '{}' sees {:.2g} times the contrast that it was trained on. Check --scale and --std.",
-                       evidence.layer, contrast);
+                       clues.layer, contrast);
   }
-  if (evidence.centre.empty()) return {};
+  if (clues.centre.empty()) return {};
   // The training mean lies at the edge of this range or beyond, and far from this mean.
-  const double centre = average(evidence.centre), width = input.high - input.low;
+  const double centre = average(clues.centre), width = input.high - input.low;
   const double place = (centre - input.low) / width, mean = average(input.means) / static_cast<double>(input.samples);
   if ((place > 0.1 && place < 0.9) || std::abs(mean - centre) < 0.3 * width) return {};
-  return fmt::format("node '{}' was trained on a mean of {:.2g}. Check --mean and --std.", evidence.centre_source,
-                     centre);
+  return fmt::format("node '{}' was trained on a mean of {:.2g}. Check --mean and --std.", clues.centre_source, centre);
 }
 
 // On right data, the first layers of ten trained networks had a signal of 0.3 to 7 times their biases.
-Finding against_first_layer(const InputTally& input, const Evidence& evidence) {
-  if (evidence.signal == 0 || evidence.bias == 0 || evidence.trained_signal > 0) return {};
-  if (magnitude(input) < largest_small && evidence.offset > 30 * evidence.signal &&
-      evidence.bias > 30 * evidence.signal) {
-    return fmt::format("layer '{}' barely responds: its biases are {:.0f} times its signal. {}", evidence.layer,
-                       evidence.bias / evidence.signal,
+Finding against_first_layer(const InputTally& input, const Clues& clues) {
+  if (clues.signal == 0 || clues.bias == 0 || clues.trained_signal > 0) return {};
+  if (magnitude(input) < largest_small && clues.offset > 30 * clues.signal && clues.bias > 30 * clues.signal) {
+    return fmt::format("layer '{}' barely responds: its biases are {:.0f} times its signal. {}", clues.layer,
+                       clues.bias / clues.signal,
                        input.high - input.low < 0.05 ? "Was it divided by 255 twice? Check --scale." : to_bytes);
   }
   // Models that take raw pixels less their mean are loud by design.
-  if (input.low > -1 && input.high > largest_small && evidence.signal > 20 * evidence.bias && evidence.signal > 6) {
+  if (input.low > -1 && input.high > largest_small && clues.signal > 20 * clues.bias && clues.signal > 6) {
     return fmt::format(
         "layer '{}' is driven to {:.0f} times its biases. The model probably expects scaled pixels: "
         "--scale 1/255 for images, or --preset imagenet.",
-        evidence.layer, evidence.signal / evidence.bias);
+        clues.layer, clues.signal / clues.bias);
   }
   return {};
 }
 
 // Most photos are redder than they are blue, and the model may know which way its own leaned.
-Finding swapped_colours(const InputTally& input, const Evidence& evidence) {
-  if (evidence.centre.size() != 3 || input.means.size() != 3 || input.samples < 8) return {};
+Finding swapped_colours(const InputTally& input, const Clues& clues) {
+  if (clues.centre.size() != 3 || input.means.size() != 3 || input.samples < 8) return {};
   const auto count = static_cast<double>(input.samples);
-  const double trained = evidence.centre[0] - evidence.centre[2], seen = input.tilt / count;
+  const double trained = clues.centre[0] - clues.centre[2], seen = input.tilt / count;
   const double doubt = std::sqrt(std::max(0., input.tilt_squared / count - seen * seen) / (count - 1));
   const double least = 0.1 * input.spread / count;
   if (trained * seen > 0 || std::abs(trained) < least || std::abs(seen) < std::max(least, 3 * doubt)) return {};
   return fmt::format(
       "its colours lean the other way from the means in node '{}', {::.3g}. Unless the scenes do, red and "
       "blue are swapped: check --channels.",
-      evidence.centre_source, evidence.centre);
+      clues.centre_source, clues.centre);
 }
 
 Names repetition_warnings(const Dataset& dataset, const Tally& tally) {
@@ -132,10 +129,10 @@ DataVerdict judge_data(const Model& model, const Dataset& dataset, const Tally& 
     for (const size_t index :
          tally.first_seen | std::views::values | std::views::take(samples.empty() ? response_samples : 0))
       samples.push_back(dataset.load(index));
-    const Evidence evidence = gather_evidence(model, port.name, samples, runtime);
+    const Clues clues = gather_clues(model, port.name, samples, runtime);
     for (const auto test :
          {against_normalizer, normalized_twice, against_batch_norm, against_first_layer, swapped_colours}) {
-      const Finding finding = test(input, evidence);
+      const Finding finding = test(input, clues);
       if (finding.empty()) continue;
       verdict.warnings.push_back(
           fmt::format("input '{}' runs from {:.3g} to {:.3g}, and {}", port.name, input.low, input.high, finding));

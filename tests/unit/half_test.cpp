@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "half/convert.h"
+#include "half/mend.h"
 #include "model/fold.h"
 #include "model/io.h"
 #include "net.h"
@@ -136,6 +137,47 @@ TEST(Half, WaveArgumentsStayFine) {
   const std::string phase = net.op("Mul", {steps, net.input({4000}, 0.1F, 1)});
   net.output(net.op("MatMul", {net.op("Sin", {phase}), net.weight({4000, 8})}));
   expect_rescued(net, phase, "positions");
+}
+
+// The rules see nothing wrong with the model, and real runs find the nodes that bring it to 50 dB.
+Fp32Nodes expect_mended(const Net& net) {
+  const Dataset data{1, [&](size_t) { return net.sample; }, [](size_t) { return "sample"; }};
+  const Subject subject = open_subject(net.model, "net", split_samples(data, 0, 4), {}, {});
+  Fp32Nodes fp32 = choose_fp32(subject.model, subject.survey);
+  EXPECT_GT(half_error(net, to_half(subject.model, subject.survey, fp32, false)), 0.01);
+  mend_half(subject, fp32, 50);
+  EXPECT_LT(half_error(net, to_half(subject.model, subject.survey, fp32, false)), 0.0032);
+  return fp32;
+}
+
+TEST(Half, MendingFindsCancellation) {
+  Net net;
+  const std::string first = net.conv(net.input({1, 8, 8, 8}), 8, 8);
+  const std::string lifted = net.op("Abs", {net.op("Add", {net.op("Tanh", {first}), net.editor.scalar(200)})});
+  const std::string last = net.conv(net.op("Sub", {lifted, net.editor.scalar(200)}), 8, 8);
+  net.output(last);
+  const Fp32Nodes fp32 = expect_mended(net);
+  EXPECT_TRUE(fp32.at(lifted).contains("of FP16's error"));
+  EXPECT_FALSE(fp32.contains(first) || fp32.contains(last));
+}
+
+TEST(Half, MendingFindsWeightsThatNeedAllTheirBits) {
+  Net net;
+  const std::string first = net.op("Tanh", {net.conv(net.input({1, 8, 8, 8}), 8, 1)});
+  std::vector<float> nearly_opposite{1.0004F, -1};
+  const std::string weight = net.editor.constant("fine", make_tensor({1, 2, 1, 1}, nearly_opposite));
+  const std::string layer = net.op("Conv", {net.op("Concat", {first, first}, {{"axis", int64_t{1}}}), weight});
+  net.output(layer);
+  EXPECT_TRUE(expect_mended(net).at(layer).contains("'fine'"));
+}
+
+TEST(Half, MendingNamesTheFirstNaN) {
+  Net net;
+  const std::string x = net.op("Exp", {net.op("MatMul", {net.input({16, 8}, 1.5F), net.weight({8, 8}, 0.3F)})});
+  const std::string peaked = net.op("Softmax", {net.op("Mul", {x, net.editor.scalar(1.5F)})});
+  const std::string logarithm = net.op("Log", {peaked});
+  net.output(net.op("MatMul", {logarithm, net.weight({8, 8})}));
+  EXPECT_TRUE(expect_mended(net).at(logarithm).contains("'Log' is the first tensor"));
 }
 
 TEST(Half, BranchesAreConvertedAndReadOuterTensors) {

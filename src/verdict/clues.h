@@ -10,7 +10,7 @@
 
 namespace tare {
 
-struct Evidence {
+struct Clues {
   std::string layer;  // the first Conv; empty if the input reaches none directly
 
   // The model's own x * gain + shift, by colour.
@@ -29,7 +29,7 @@ struct Evidence {
 };
 
 // `model` is the original, with its BatchNormalizations. Runs its first layer on the given samples.
-Evidence gather_evidence(const Model& model, const std::string& input, std::span<const Sample> samples,
-                         const Runtime& runtime);
+Clues gather_clues(const Model& model, const std::string& input, std::span<const Sample> samples,
+                   const Runtime& runtime);
 
 }  // namespace tare

@@ -1,4 +1,4 @@
-#include "verdict/evidence.h"
+#include "verdict/clues.h"
 
 #include <algorithm>
 #include <cmath>
@@ -20,21 +20,21 @@ double median_magnitude(Doubles values) {
 }
 
 // False unless the node is x + c, x - c, x * c or x / c, with one c or one for each of three colours.
-bool add_normalizer(const Model& model, const Node& node, size_t data, Evidence& evidence) {
+bool add_normalizer(const Model& model, const Node& node, size_t data, Clues& clues) {
   if (!node.is_any({"Add", "Sub", "Mul", "Div"}) || (data == 1 && node.is_any({"Sub", "Div"}))) return false;
   const Tensor* operand = model.constant(node, 1 - data);
   if (operand == nullptr || (operand->size() != 1 && operand->size() != 3)) return false;
   const Doubles values = to_vector<double>(*operand);
   if (node.is_any({"Mul", "Div"}) && std::ranges::contains(values, 0.)) return false;
-  evidence.gain.resize(std::max(evidence.gain.size(), values.size()), evidence.gain[0]);
-  evidence.shift.resize(evidence.gain.size(), evidence.shift[0]);
-  for (size_t c = 0; c < evidence.gain.size(); ++c) {
+  clues.gain.resize(std::max(clues.gain.size(), values.size()), clues.gain[0]);
+  clues.shift.resize(clues.gain.size(), clues.shift[0]);
+  for (size_t c = 0; c < clues.gain.size(); ++c) {
     const double value = values[c % values.size()];
     const double factor = node.is("Mul") ? value : node.is("Div") ? 1 / value : 1;
-    evidence.gain[c] *= factor;
-    evidence.shift[c] = evidence.shift[c] * factor + (node.is("Add") ? value : node.is("Sub") ? -value : 0);
+    clues.gain[c] *= factor;
+    clues.shift[c] = clues.shift[c] * factor + (node.is("Add") ? value : node.is("Sub") ? -value : 0);
   }
-  if (evidence.normalizer.empty()) evidence.normalizer = node.name;
+  if (clues.normalizer.empty()) clues.normalizer = node.name;
   return true;
 }
 
@@ -43,7 +43,7 @@ struct Stem {
   bool keeps_colours = true;  // nothing on the way may have reordered them
 };
 
-Stem follow_input(const Model& model, const Index& index, std::string tensor, Evidence& evidence) {
+Stem follow_input(const Model& model, const Index& index, std::string tensor, Clues& clues) {
   Stem stem;
   while (true) {
     const auto readers = index.readers(tensor);
@@ -56,9 +56,9 @@ Stem follow_input(const Model& model, const Index& index, std::string tensor, Ev
     if (node.is_any({"Slice", "Concat", "Gather", "Reshape", "SpaceToDepth", "Split"})) {
       stem.keeps_colours = false;
     } else if (!node.is_any({"Cast", "Identity", "Transpose", "Pad", "Resize"})) {
-      const size_t colours = evidence.gain.size();
-      if (!add_normalizer(model, node, next->input, evidence)) return stem;
-      if (!stem.keeps_colours && evidence.gain.size() > colours) evidence.gain.resize(1), evidence.shift.resize(1);
+      const size_t colours = clues.gain.size();
+      if (!add_normalizer(model, node, next->input, clues)) return stem;
+      if (!stem.keeps_colours && clues.gain.size() > colours) clues.gain.resize(1), clues.shift.resize(1);
     }
     tensor = node.outputs[0];
   }
@@ -90,7 +90,7 @@ Doubles flat_image_for(const Tensor& weight, const Doubles& means, const Doubles
   return image;
 }
 
-void read_batch_norm(const Model& model, const Stem& stem, const Node& norm, Evidence& evidence) {
+void read_batch_norm(const Model& model, const Stem& stem, const Node& norm, Clues& clues) {
   const Tensor *weight = model.constant(*stem.conv, 1), *bias = model.constant(*stem.conv, 2);
   const Tensor *mean = model.constant(norm, 3), *variance = model.constant(norm, 4);
   if (weight == nullptr || mean == nullptr || variance == nullptr) return;
@@ -98,20 +98,20 @@ void read_batch_norm(const Model& model, const Stem& stem, const Node& norm, Evi
   const Doubles variances = to_vector<double>(*variance);
   const auto is_untrained = [&](size_t c) { return means[c] == 0 && variances[c] == 1; };
   if (std::ranges::all_of(std::views::iota(size_t{0}, means.size()), is_untrained)) return;
-  evidence.trained_signal = std::sqrt(median_magnitude(variances));
+  clues.trained_signal = std::sqrt(median_magnitude(variances));
   if (!stem.keeps_colours || stem.conv->integer("group", 1) != 1 || weight->shape[1] > 3) return;
   if (bias != nullptr) std::ranges::transform(means, to_vector<double>(*bias), means.begin(), std::minus{});
   Doubles image = flat_image_for(*weight, means, variances);
   if (image.empty()) return;
   for (size_t c = 0; c < image.size(); ++c)
-    image[c] = (image[c] - evidence.shift[c % evidence.shift.size()]) / evidence.gain[c % evidence.gain.size()];
-  evidence.centre = std::move(image);
-  evidence.centre_source = norm.name;
+    image[c] = (image[c] - clues.shift[c % clues.shift.size()]) / clues.gain[c % clues.gain.size()];
+  clues.centre = std::move(image);
+  clues.centre_source = norm.name;
 }
 
 // Each sample's deviation about its own mean, so that a change of brightness does not pass for contrast.
 void measure_response(Model model, const std::string& result, std::span<const Sample> samples, const Runtime& runtime,
-                      Evidence& evidence) {
+                      Clues& clues) {
   model.graph.outputs = {{result}};
   tidy(model);
   const Session session(model, runtime, Kernels::unoptimized);
@@ -133,30 +133,30 @@ void measure_response(Model model, const std::string& result, std::span<const Sa
       signals.push_back(std::sqrt(std::max(0., squares / count - offsets.back() * offsets.back())));
     }
   }
-  evidence.signal = median_magnitude(signals);
-  evidence.offset = median_magnitude(offsets);
+  clues.signal = median_magnitude(signals);
+  clues.offset = median_magnitude(offsets);
 }
 
 }  // namespace
 
-Evidence gather_evidence(const Model& model, const std::string& input, std::span<const Sample> samples,
-                         const Runtime& runtime) {
-  Evidence evidence;
+Clues gather_clues(const Model& model, const std::string& input, std::span<const Sample> samples,
+                   const Runtime& runtime) {
+  Clues clues;
   const Index index(model.graph);
-  const Stem stem = follow_input(model, index, input, evidence);
-  if (std::ranges::any_of(evidence.shift, [](double shift) { return shift != 0; })) {
-    for (size_t c = 0; c < evidence.gain.size(); ++c) evidence.centre.push_back(-evidence.shift[c] / evidence.gain[c]);
-    evidence.centre_source = evidence.normalizer;
+  const Stem stem = follow_input(model, index, input, clues);
+  if (std::ranges::any_of(clues.shift, [](double shift) { return shift != 0; })) {
+    for (size_t c = 0; c < clues.gain.size(); ++c) clues.centre.push_back(-clues.shift[c] / clues.gain[c]);
+    clues.centre_source = clues.normalizer;
   }
   const auto is_stem = [&](const Node& node) { return &node == stem.conv; };
-  if (std::ranges::none_of(model.graph.nodes, is_stem)) return evidence;
-  evidence.layer = stem.conv->name;
-  if (const Tensor* bias = model.constant(*stem.conv, 2)) evidence.bias = median_magnitude(to_vector<double>(*bias));
+  if (std::ranges::none_of(model.graph.nodes, is_stem)) return clues;
+  clues.layer = stem.conv->name;
+  if (const Tensor* bias = model.constant(*stem.conv, 2)) clues.bias = median_magnitude(to_vector<double>(*bias));
   const Node* norm = index.sole_reader(stem.conv->outputs[0]);
-  if (norm != nullptr && norm->is("BatchNormalization")) read_batch_norm(model, stem, *norm, evidence);
-  if (norm != nullptr && norm->op.ends_with("Normalization")) evidence.bias = 0;  // it had no part in training
-  measure_response(model, stem.conv->outputs[0], samples, runtime, evidence);
-  return evidence;
+  if (norm != nullptr && norm->is("BatchNormalization")) read_batch_norm(model, stem, *norm, clues);
+  if (norm != nullptr && norm->op.ends_with("Normalization")) clues.bias = 0;  // it had no part in training
+  measure_response(model, stem.conv->outputs[0], samples, runtime, clues);
+  return clues;
 }
 
 }  // namespace tare

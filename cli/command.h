@@ -5,6 +5,8 @@
 #include <functional>
 
 #include "tare/data.h"
+#include "tare/fidelity.h"
+#include "tare/method.h"
 #include "tare/runtime.h"
 #include "tare/target.h"
 
@@ -26,6 +28,8 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Field& field
 // Option groups that several subcommands share.
 void add_data_options(CLI::App& command, Data& data);
 void add_target_option(CLI::App& command, Target& target);
+void add_calibration_options(CLI::App& command, Method& method, std::optional<size_t>& samples);
+void add_output_kind_option(CLI::App& command, std::map<std::string, OutputKind>& kinds);
 // Also installs the progress bar, through which Ctrl-C cancels the work.
 void add_runtime_options(CLI::App& command, Runtime& runtime);
 

@@ -11,6 +11,7 @@ int main(int argc, char** argv) {
   app.set_version_flag("--version", TARE_VERSION);
   app.require_subcommand(1);
   Action action;
+  add_quantize(app, action);
   add_table(app, action);
   add_check(app, action);
   add_extract(app, action);

@@ -36,6 +36,40 @@ void add_target_option(CLI::App& command, Target& target) {
   add_choice(command, "--target", target, targets, "The engine that will run the model (default: tensorrt, 10 and 11)");
 }
 
+void add_calibration_options(CLI::App& command, Method& method, std::optional<size_t>& samples) {
+  static const std::map<std::string, Method> methods{{"auto", Method::automatic},
+                                                     {"minmax", Method::minmax},
+                                                     {"percentile", Method::percentile},
+                                                     {"entropy", Method::entropy},
+                                                     {"mse", Method::mse}};
+  add_choice(command, "--method", method, methods,
+             "How ranges are chosen (default: auto, by their effect on the outputs)");
+  const auto set = [&samples](const std::string& text) {
+    size_t count = 0;
+    if (text != "all" && (text.starts_with('-') || !CLI::detail::lexical_cast(text, count) || count == 0))
+      throw CLI::ValidationError("--samples", "give a number above 0, or 'all'");
+    samples = count;
+  };
+  command.add_option_function<std::string>("--samples", set, "How many samples to use at most, or 'all'");
+}
+
+void add_output_kind_option(CLI::App& command, std::map<std::string, OutputKind>& kinds) {
+  const auto set = [&kinds](const std::vector<std::string>& texts) {
+    constexpr std::array all{OutputKind::image, OutputKind::classes, OutputKind::detections, OutputKind::other};
+    for (const std::string& text : texts) {
+      const size_t word = text.rfind('=') + 1;
+      const auto kind = std::ranges::find(all, text.substr(word), kind_name);
+      if (kind == all.end())
+        throw CLI::ValidationError("--output-kind", "give image, classes, detections or other, or OUTPUT=KIND");
+      kinds[text.substr(0, std::max<size_t>(word, 1) - 1)] = *kind;
+    }
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--output-kind", set, "image, classes, detections or other, or OUTPUT=KIND (default: recognized)")
+      ->allow_extra_args(false);
+}
+
 void add_runtime_options(CLI::App& command, Runtime& runtime) {
   command.add_option("--threads", runtime.threads, "Threads to use (default: all cores)")->check(CLI::Range(1, 4096));
   command.add_option("--ops-library", runtime.ops_libraries, "ONNX Runtime library with the model's custom operators")

@@ -14,6 +14,7 @@
 #include "tare/data.h"
 #include "tare/fidelity.h"
 #include "tare/method.h"
+#include "tare/model.h"
 #include "tare/runtime.h"
 #include "tare/target.h"
 
@@ -106,7 +107,7 @@ struct QuantizeResult {
   bool passed() const { return findings.empty() && (misses.empty() || !budget_binds); }
 };
 
-QuantizeResult quantize(const std::filesystem::path& model, const QuantizeOptions& options);
+QuantizeResult quantize(const ModelSource& model, const QuantizeOptions& options);
 void save(const QuantizeResult& result, const std::filesystem::path& path);
 
 std::string to_text(const QuantizeResult& result);

@@ -1,0 +1,36 @@
+// A draft is a quantized model as plain data: which layers are INT8, where the grids are, and the integer weights.
+// Each step below makes or improves one; `emit` alone turns it into nodes.
+#pragma once
+
+#include "repair/rounding.h"
+#include "tare/method.h"
+
+namespace tare {
+
+// A part of the expected loss, which is there as long as any of its owners is INT8.
+struct Term {
+  double harm;
+  std::vector<size_t> owners;
+};
+
+struct Draft {
+  Choice int8;
+  std::vector<Site> sites;
+  std::vector<Grid> grids;  // beside `sites`
+  Equalized equalized;
+  std::vector<Term> terms;  // only from `balanced_draft`
+  // For each layer:
+  std::vector<std::array<std::optional<Rounded>, 2>> factors;  // those that are constants
+  std::vector<std::vector<float>> bias_changes;                // empty if there is none
+};
+
+// Each range from its own histogram.
+Draft plain_draft(const Evidence& evidence, const Choice& int8, Method method);
+
+// Ranges by their effect on the outputs and, with `equalized`, gains, offsets and bridges. Needs the probes.
+Draft balanced_draft(const Evidence& evidence, const Choice& int8, bool equalized);
+
+// Fills `factors` and starts `bias_changes` anew.
+void round_draft(const Evidence& evidence, Draft& draft, bool compensate);
+
+}  // namespace tare

@@ -1,0 +1,23 @@
+// Finds the highest rung of the ladder that meets the budget. The ladder's estimates say how far to step, and a real
+// run of each candidate says where that led, so two or three candidates are usually enough.
+#pragma once
+
+#include "quantize/candidate.h"
+#include "quantize/ladder.h"
+
+namespace tare {
+
+struct Found {
+  Candidate candidate;  // that met the budget with the most INT8 or, if none did, came closest
+  size_t rung = 0;
+  std::map<size_t, double> losses;  // of every rung that was run
+};
+
+// `first` is the candidate for the rung `start`.
+Found search(const std::vector<Rung>& ladder, size_t start, Candidate first,
+             const std::function<Candidate(size_t rung)>& try_rung);
+
+// A few points from all INT8 down, measured or scaled to the nearest that was.
+std::vector<TradeOff> trade_off(const std::vector<Rung>& ladder, const Found& found);
+
+}  // namespace tare

@@ -1,0 +1,42 @@
+// All that the samples have shown. It is gathered once, with every layer that could be INT8 in mind, and then serves
+// any choice of layers. Its size does not depend on the number of samples.
+#pragma once
+
+#include "repair/gram.h"
+#include "run/subject.h"
+#include "stats/channels.h"
+#include "stats/histogram.h"
+
+namespace tare {
+
+struct Observed {
+  Shape channels;
+  ChannelStats stats;
+  Histogram histogram;
+  bool finite = true;
+};
+
+// For each channel, the squared gradient of the outputs: what a unit of squared error there adds to the loss.
+struct Influence {
+  std::vector<double> all, nonzero;  // summed over one run's values, and over those that are not exactly 0
+  std::vector<double> up, down;      // of one value near the channel's extremes
+};
+
+struct LayerEvidence {
+  Gram gram;
+  std::vector<double> influence;          // of each output channel
+  std::vector<std::vector<float>> means;  // of each output channel, in each probed sample
+};
+
+struct Evidence {
+  const Subject& subject;
+  Target target;
+  std::vector<Layer> layers;
+  std::unordered_map<std::string, Observed> tensors;
+  std::vector<LayerEvidence> of_layers;
+  // By tensor and reader. A null reader stands for all.
+  std::map<std::pair<std::string, const Node*>, Influence> influence;
+  std::vector<size_t> probed;  // samples
+};
+
+}  // namespace tare

@@ -1,0 +1,363 @@
+#include "repair/flow.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "stats/channels.h"
+
+namespace tare {
+namespace {
+
+int root(std::vector<int>& forest, int id) {
+  while (forest[id] != id) id = forest[id] = forest[forest[id]];
+  return id;
+}
+
+void unite(std::vector<int>& forest, int a, int b) {
+  a = root(forest, a);
+  b = root(forest, b);
+  forest[std::max(a, b)] = std::min(a, b);
+}
+
+struct Tracer {
+  const Model& model;
+  const Survey& survey;
+  const std::vector<Site>& sites;
+  const Index index{model.graph};
+  std::unordered_map<const Node*, const Layer*> layers;  // with a layout, by their node and by the Add of their bias
+  std::unordered_map<std::string, std::vector<size_t>> sites_on;
+  Flow flow{.gain = {0}, .offset = {0}};
+  std::vector<int> floors;
+
+  const Shape& shape(const std::string& tensor) const { return *shape_of(model, survey, tensor); }
+  Label label(const std::string& tensor) const {
+    const auto found = flow.labels.find(tensor);
+    return found != flow.labels.end() ? found->second : pinned_label(Shape(shape(tensor).size(), 1));
+  }
+
+  Label fresh(const Shape& channels) {
+    Label result = pinned_label(channels);
+    for (int& id : result.ids) {
+      flow.gain.push_back(id = static_cast<int>(flow.gain.size()));
+      flow.offset.push_back(id);
+    }
+    return result;
+  }
+  // The same gains with new offsets.
+  Label shifted(const Label& from) {
+    const Label result = fresh(from.shape);
+    for (size_t i = 0; i < from.ids.size(); ++i) unite(flow.gain, result.ids[i], from.ids[i]);
+    return result;
+  }
+  const Label& pin_offsets(const Label& label) {
+    for (const int id : label.ids) unite(flow.offset, id, 0);
+    return label;
+  }
+  void pin_gains(const Label& label) {
+    for (const int id : label.ids) unite(flow.gain, id, 0);
+  }
+  void pin(const Label& label) { pin_gains(pin_offsets(label)); }
+  void floor(const Label& label) {
+    for (const int id : label.ids) unite(flow.offset, id, label.ids[0]);
+    floors.push_back(label.ids[0]);
+  }
+  bool has_free_gain(const Label& label) {
+    return std::ranges::any_of(label.ids, [&](int id) { return root(flow.gain, id) != 0; });
+  }
+  // Pins a label that varies along other axes.
+  Label fitted(const Label& label, const Shape& channels) {
+    if (joint_shape(label.shape, channels) == channels) return broadcast(label, channels);
+    pin(label);
+    return pinned_label(channels);
+  }
+
+  const Site* site_for(const Node& node, size_t input) const {
+    const auto found = sites_on.find(node.inputs[input]);
+    if (found == sites_on.end()) return nullptr;
+    for (const size_t i : found->second) {
+      if (std::ranges::any_of(sites[i].uses, [&](const auto& use) { return use.node == &node && use.input == input; }))
+        return &sites[i];
+    }
+    return nullptr;
+  }
+
+  // A site's channels are those of a layer that reads its tensor, or else those of its label.
+  void define(const std::string& tensor, Label defined) {
+    if (const auto found = sites_on.find(tensor); found != sites_on.end()) {
+      Shape channels = defined.shape;
+      for (const Index::Use& use : index.readers(tensor)) {
+        if (layers.contains(use.node) && is_layer(*use.node) && use.input == 0)
+          channels = input_channels(*layers.at(use.node), survey);
+      }
+      defined = fitted(defined, channels);
+      for (const size_t i : found->second) {
+        flow.sites[i] = sites[i].affine ? fresh(channels) : defined;
+        // Only BatchNormalization scales and shifts in one node, and only along axis 1.
+        if (sites[i].affine && (channels.size() < 2 || channels[1] != element_count(channels))) {
+          pin_offsets(defined);
+          pin_offsets(flow.sites[i]);
+        }
+        if (sites[i].pad) floor(defined);
+      }
+    }
+    flow.labels[tensor] = std::move(defined);
+  }
+};
+
+Label trace_layer(Tracer& t, const Layer& layer) {
+  const Node& node = *layer.node;
+  const Site* site = t.site_for(node, 0);
+  const Label input = t.fitted(site != nullptr ? t.flow.sites[site - t.sites.data()] : t.label(node.inputs[0]),
+                               input_channels(layer, t.survey));
+  const bool padded = is_padded(t.model, node) && (site == nullptr || !site->pad);
+  if (layer.biased == nullptr || padded || node.is("ConvTranspose")) t.pin_offsets(input);
+  const Label result = t.fresh(output_channels(layer, t.survey));
+  if (layer.biased == nullptr) t.pin_offsets(result);
+  if (!layer.per_channel || (layer.biased == nullptr && node.has_input(2))) t.pin_gains(result);
+  if (node.has_input(2)) t.pin(t.label(node.inputs[2]));
+  return result;
+}
+
+std::optional<Label> trace_clip(Tracer& t, const Node& node) {
+  const auto bounds = clip_bounds(t.model, node);
+  if (!bounds || bounds->first != 0) return {};
+  const Label label = t.label(node.inputs[0]);
+  t.floor(label);
+  t.flow.adapters.push_back({&node, 0});
+  if (std::isinf(bounds->second)) return label;
+  // One upper bound cannot serve several gains, but the Q's own saturation can, if every reader gets its result.
+  const auto found = t.sites_on.find(node.outputs[0]);
+  const Site* site = found == t.sites_on.end() ? nullptr : &t.sites[found->second[0]];
+  if (site != nullptr && !site->affine && site->uses.size() == t.index.readers(site->tensor).size()) {
+    t.flow.ceilings[found->second[0]] = bounds->second;
+  } else {
+    t.pin_gains(label);
+  }
+  return label;
+}
+
+std::optional<Label> trace_constant_operand(Tracer& t, const Node& node, size_t data) {
+  if (data == 1 && node.is_any({"Sub", "Div"})) return {};
+  const Shape& constant = t.shape(node.inputs[1 - data]);
+  const bool is_vector = std::ranges::count(constant, 1) + 1 >= std::ssize(constant);
+  const Label input = t.label(node.inputs[data]);
+  const auto shape = joint_shape(input.shape, is_vector ? constant : Shape(constant.size(), 1));
+  if (!shape || !joint_shape(*shape, constant)) return {};
+  t.flow.adapters.push_back({&node, data});
+  if (node.is_any({"Add", "Sub"})) return t.shifted(broadcast(input, *shape));
+  t.pin_offsets(input);
+  return t.pin_offsets(t.fresh(*shape));
+}
+
+std::optional<Label> trace_sum(Tracer& t, const Node& node, const Label& a, const Label& b) {
+  for (size_t i = 0; i < a.ids.size(); ++i) unite(t.flow.gain, a.ids[i], b.ids[i]);
+  const auto branch = [&](size_t input) -> const Layer* {
+    const auto found = t.layers.find(t.index.producer(node.inputs[input]));
+    const bool free =
+        found != t.layers.end() && found->second->biased != nullptr && t.index.sole_reader(node.inputs[input]) == &node;
+    return free && output_channels(*found->second, t.survey) == a.shape ? found->second : nullptr;
+  };
+  if (node.is("Sub")) {
+    t.pin_offsets(b);
+    return a;
+  }
+  for (const size_t input : {0, 1}) {
+    if (branch(input) == nullptr || t.sites_on.contains(node.inputs[input])) continue;
+    t.flow.absorbed[branch(input)->node] = {&node, 1 - input};
+    return t.shifted(a);
+  }
+  t.pin_offsets(branch(0) != nullptr ? a : b);
+  return branch(0) != nullptr ? b : a;
+}
+
+std::optional<Label> trace_arithmetic(Tracer& t, const Node& node) {
+  for (const size_t data : {0, 1}) {
+    if (t.model.constant(node, 1 - data) != nullptr) return trace_constant_operand(t, node, data);
+  }
+  const auto shape = joint_shape(t.label(node.inputs[0]).shape, t.label(node.inputs[1]).shape);
+  if (!shape) return {};
+  const Label a = broadcast(t.label(node.inputs[0]), *shape), b = broadcast(t.label(node.inputs[1]), *shape);
+  if (node.is_any({"Add", "Sub"})) return trace_sum(t, node, a, b);
+  // A product takes its gain from one factor; the other is a gate.
+  const bool first = node.is("Div") || t.has_free_gain(a);
+  t.pin(first ? b : a);
+  return t.pin_offsets(first ? a : b);
+}
+
+std::optional<Label> trace_concat(Tracer& t, const Node& node) {
+  const int axis = positive_axis(node.integer("axis", 0), t.shape(node.outputs[0]).size());
+  std::vector<Label> parts;
+  Ints sizes;
+  std::optional<Shape> shape = Shape{};
+  for (const std::string& input : node.inputs) {
+    parts.push_back(t.label(input));
+    sizes.push_back(t.shape(input)[axis]);
+    if (shape) shape = joint_shape(*shape, parts.back().shape);
+  }
+  if (!shape || (*shape)[axis] != 1 || std::ranges::all_of(sizes, [](int64_t size) { return size == 1; }))
+    return concatenate(parts, sizes, axis);
+  // Joined along positions, so each channel is the same in all parts.
+  const Label result = broadcast(parts[0], *shape);
+  for (const Label& part : parts) {
+    for (const auto [a, b] : std::views::zip(result.ids, broadcast(part, *shape).ids)) {
+      unite(t.flow.gain, a, b);
+      unite(t.flow.offset, a, b);
+    }
+  }
+  return result;
+}
+
+std::optional<Label> trace_norm(Tracer& t, const Node& node) {
+  for (size_t i = 1; i < node.inputs.size(); ++i) {
+    const Tensor* constant = t.model.constant(node, i);
+    if (constant == nullptr || constant->shape.size() != 1) return {};
+  }
+  const size_t rank = t.shape(node.inputs[0]).size();
+  const int axis = node.is("LayerNormalization") ? static_cast<int>(rank) - 1 : 1;
+  if (node.outputs.size() != 1 || rank < 2 || t.shape(node.inputs[1])[0] != t.shape(node.inputs[0])[axis]) return {};
+  const Shape channels = along(rank, axis, t.shape(node.inputs[1])[0]);
+  const Label input = t.fitted(t.label(node.inputs[0]), channels), result = t.fresh(channels);
+  if (!node.is("BatchNormalization")) t.pin(input);
+  t.flow.adapters.push_back({&node, 0});
+  return node.has_input(2) ? result : t.pin_offsets(result);
+}
+
+// Each result is a weighted sum of the second factor's rows, and after a Softmax the weights add up to one.
+std::optional<Label> trace_product(Tracer& t, const Node& node) {
+  const Label values = t.label(node.inputs[1]);
+  const size_t rank = values.shape.size();
+  if (rank < 2 || rank != t.shape(node.outputs[0]).size() || t.shape(node.inputs[0]).size() < 2 ||
+      values.shape[rank - 2] != 1)
+    return {};
+  t.pin(t.label(node.inputs[0]));
+  const Node* before = t.index.producer(node.inputs[0]);
+  const bool convex =
+      before != nullptr && before->is("Softmax") && positive_axis(before->integer("axis", -1), rank) == rank - 1;
+  return convex ? values : t.pin_offsets(values);
+}
+
+std::optional<std::vector<Label>> trace_movement(Tracer& t, const Node& node) {
+  const Label input = t.label(node.inputs[0]);
+  auto results = follow_values(node, input, t.model, t.survey);
+  if (!results) return {};
+  for (const std::string& operand : std::span(node.inputs).subspan(1)) {
+    if (t.flow.labels.contains(operand)) t.pin(t.label(operand));
+  }
+  if (node.is("Pad") && node.text("mode", "constant") == "constant") {
+    const Tensor* value = t.model.constant(node, 2);
+    if (node.has_input(2) && (value == nullptr || value->size() != 1 || value->values()[0] != 0)) return {};
+    t.floor(input);
+    t.flow.adapters.push_back({&node, 0});
+  }
+  if (node.text("coordinate_transformation_mode", "") == "tf_crop_and_resize") return {};
+  if (node.is_any({"ReduceSum", "GridSample"}) || node.integer("count_include_pad", 0) != 0) t.pin_offsets(input);
+  return results;
+}
+
+std::optional<std::vector<Label>> trace_node(Tracer& t, const Node& node) {
+  const auto usable = [&](const std::string& tensor) {
+    const Shape* shape = shape_of(t.model, t.survey, tensor);
+    return tensor.empty() || (shape != nullptr && (element_count(*shape) > 0 || t.model.constant(tensor) != nullptr));
+  };
+  if (node.inputs.empty() || !node.has_input(0) || !std::ranges::all_of(node.inputs, usable) ||
+      std::ranges::contains(node.outputs, "") || !std::ranges::all_of(node.outputs, usable) ||
+      t.survey.at(node.outputs[0]).type != DType::f32)
+    return {};
+  std::optional<Label> result;
+  if (t.layers.contains(&node)) {
+    const Layer& layer = *t.layers.at(&node);
+    result = &node == layer.node ? trace_layer(t, layer) : t.label(layer.node->outputs[0]);
+  } else if (node.is_any({"Relu", "Clip"})) {
+    result = trace_clip(t, node);
+  } else if (node.is_any({"LeakyRelu", "Abs"}) || (node.is("PRelu") && t.model.constant(node, 1) != nullptr)) {
+    result = t.pin_offsets(t.label(node.inputs[0]));
+  } else if (node.is_any({"Add", "Sub", "Mul", "Div"})) {
+    result = trace_arithmetic(t, node);
+  } else if (node.is("Concat")) {
+    result = trace_concat(t, node);
+  } else if (node.is_any({"BatchNormalization", "InstanceNormalization", "LayerNormalization"})) {
+    result = trace_norm(t, node);
+  } else if (node.is("MatMul")) {
+    result = trace_product(t, node);
+  } else {
+    return trace_movement(t, node);
+  }
+  return result.transform([](const Label& label) { return std::vector{label}; });
+}
+
+// Its results keep the channels of an input of the same shape, for the statistics and for a later Mul.
+void pin_node(Tracer& t, const Node& node) {
+  for (const std::string& input : tensors_read(node)) {
+    if (t.flow.labels.contains(input) && !node.is_any({"Shape", "Size"})) t.pin(t.label(input));
+  }
+  for (const std::string& output : node.outputs) {
+    if (!t.survey.contains(output) || t.survey.at(output).type != DType::f32) continue;
+    const bool alike =
+        node.has_input(0) && t.flow.labels.contains(node.inputs[0]) && t.shape(node.inputs[0]) == t.shape(output);
+    t.define(output, pinned_label(t.label(alike ? node.inputs[0] : output).shape));
+  }
+}
+
+Flow finished(Tracer& t) {
+  Flow& flow = t.flow;
+  flow.floor.resize(flow.gain.size());
+  flow.peak.resize(flow.gain.size());
+  for (int id = 0; id < std::ssize(flow.gain); ++id) {
+    flow.gain[id] = root(flow.gain, id);
+    flow.offset[id] = root(flow.offset, id);
+  }
+  for (const int id : t.floors) flow.floor[flow.offset[id]] = flow.offset[id] != 0;
+  for (const auto& [tensor, label] : flow.labels) {
+    const float peak = t.survey.at(tensor).peak;
+    for (const int id : label.ids) flow.peak[flow.gain[id]] = std::max(flow.peak[flow.gain[id]], peak);
+  }
+  // ONNX Runtime fuses a Clip only if the grid lies within it. Elsewhere one that sees no gain can stay.
+  for (size_t i = 0; i < t.sites.size(); ++i) {
+    if (!t.sites[i].whole && !t.has_free_gain(flow.sites[i])) flow.ceilings[i] = INFINITY;
+  }
+  return std::move(flow);
+}
+
+}  // namespace
+
+Flow trace_flow(const Model& model, const Survey& survey, const std::vector<Layer>& layers,
+                const std::vector<Site>& sites) {
+  Tracer t{model, survey, sites};
+  t.flow.sites.assign(sites.size(), pinned_label({}));
+  t.flow.ceilings.assign(sites.size(), INFINITY);
+  for (const Layer& layer : layers) {
+    if (!layer.layout) continue;
+    t.layers[layer.node] = &layer;
+    if (layer.biased != nullptr) t.layers[layer.biased] = &layer;
+  }
+  for (size_t i = 0; i < sites.size(); ++i) t.sites_on[sites[i].tensor].push_back(i);
+  for (const Value& input : model.graph.inputs) {
+    if (input.type == DType::f32) t.define(input.name, t.label(input.name));
+  }
+  for (const Node& node : model.graph.nodes) {
+    const auto results = trace_node(t, node);
+    if (!results) pin_node(t, node);
+    for (size_t i = 0; results && i < results->size(); ++i) t.define(node.outputs[i], (*results)[i]);
+  }
+  for (const std::string& output : t.index.outputs) {
+    if (t.flow.labels.contains(output)) t.pin(t.label(output));
+  }
+  return finished(t);
+}
+
+std::optional<Ints> fixed_padding(const Model& model, const Node& conv) {
+  if (!conv.is("Conv") || !is_padded(model, conv)) return {};
+  const Shape& weight = model.constant(conv, 1)->shape;
+  const Ints strides = conv.integers("strides", {1});
+  if (conv.text("auto_pad", "").starts_with("SAME") && std::ranges::max(strides) > 1) return {};
+  return conv_pads(conv, Shape(weight.size(), 1), Ints(weight.begin() + 2, weight.end()));
+}
+
+bool is_padded(const Model& model, const Node& layer) {
+  if (!layer.is("Conv")) return false;
+  const Shape& weight = model.constant(layer, 1)->shape;
+  return std::ranges::any_of(conv_pads(layer, Shape(weight.size(), 1), Ints(weight.begin() + 2, weight.end())),
+                             [](int64_t pad) { return pad != 0; });
+}
+
+}  // namespace tare

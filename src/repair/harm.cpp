@@ -1,0 +1,145 @@
+#include "repair/harm.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/tune.h"
+
+namespace tare {
+namespace {
+
+double square(double x) { return x * x; }
+
+// `centre` and `bound` are negated for the lower side, as the reach is. `typical` is the reach of a typical channel.
+Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, double typical, float bound, double weight) {
+  const double runs = stats.runs, positions = std::max(1.0, stats.positions / runs), usual = reach.sum / runs;
+  const size_t known = std::min<size_t>(stats.runs, reach.top.size());
+  const double top = reach.top[0], last = reach.top[known - 1];
+  const bool varies = top > centre + 1e-3 * std::abs(centre);
+  Tail tail{.weight = static_cast<float>(weight), .most_values = static_cast<float>(positions)};
+  tail.hard = top >= bound || (known > 2 && top == reach.top[2] && varies);
+  // In an exponential tail, the mean excess over the last of the top values is the distance to the next record.
+  double gap =
+      (std::reduce(reach.top.begin(), reach.top.begin() + known) - known * last) / std::max<size_t>(known - 1, 1);
+  gap = tail.hard ? 0 : std::max({gap, (top - usual) / 4, 0.05 * (top - centre), tune("DEAD", 0.02) * typical});
+  const std::array extremes{top + tune("GAP", 1.5) * gap, top, last, std::min(usual, last)};
+  const std::array chances{tune("CHANCE", 0.5) / runs, 1 / runs, (known - 1) / runs, (runs - known) / runs};
+  for (size_t i = 0; i < Tail::points; ++i) {
+    tail.extreme[i] = std::min<float>(extremes[i], bound);
+    tail.chance[i] = chances[i];
+  }
+  // Values pile up at a hard bound.
+  tail.decay = (top == last && tail.hard ? 0.003 : tune("DECAY", 1) / std::log(positions + 2)) *
+               (std::max(usual - centre, gap) + 1e-20);
+  return tail;
+}
+
+}  // namespace
+
+double Tail::harm(double edge) const {
+  double sum = 0;
+  for (size_t i = 0; i < points && extreme[i] > edge; ++i) {
+    const double excess = extreme[i] - edge;
+    sum += chance[i] * square(excess) * std::min<double>(square(1 + excess / decay), most_values);
+  }
+  return sum * weight;
+}
+
+Influence influence_on(const Evidence& evidence, const Site& site, const Node* reader) {
+  if (evidence.target == Target::onnxruntime || reader != nullptr) return evidence.influence.at({site.tensor, reader});
+  Influence total = influence_on(evidence, site, site.uses[0].node);
+  for (const Index::Use& use : site.uses | std::views::drop(1)) {
+    const Influence& more = evidence.influence.at({site.tensor, use.node});
+    for (const auto part : {&Influence::all, &Influence::nonzero, &Influence::up, &Influence::down})
+      std::ranges::transform(total.*part, more.*part, (total.*part).begin(), std::plus{});
+  }
+  return total;
+}
+
+std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& site) {
+  const ChannelStats& stats = evidence.tensors.at(site.tensor).stats;
+  const Influence influence = influence_on(evidence, site);
+  const size_t count = stats.channels.size();
+  double up = 0, down = 0, mean = 0;
+  for (size_t c = 0; c < count; ++c) {
+    up += (stats.channels[c].up.top[0] - stats.mean(c)) / count;
+    down += (stats.channels[c].down.top[0] + stats.mean(c)) / count;
+    mean += influence.all[c] / count;
+  }
+  // A tensor that never went below zero has a reason not to.
+  const bool positive = std::ranges::all_of(stats.channels, [](const Channel& c) { return c.down.top[0] <= 0; });
+  const float least = positive ? std::max(site.least, 0.F) : site.least;
+  std::vector<ChannelHarm> harms;
+  for (size_t c = 0; c < count; ++c) {
+    // A few probes can miss a channel's effect, so none counts as having no influence.
+    const double prior = 1e-4 * mean + 1e-30, usual = (influence.all[c] + prior) * stats.runs / stats.positions;
+    const auto weight = [&](double tail) { return std::max(tune("KAPPA", 2) * std::max(tail, usual), 1e-36); };
+    harms.push_back({(influence.nonzero[c] + prior) / 12,
+                     tail_of(stats.channels[c].up, stats, stats.mean(c), up, site.most, weight(influence.up[c])),
+                     tail_of(stats.channels[c].down, stats, -stats.mean(c), down, -least, weight(influence.down[c]))});
+  }
+  return harms;
+}
+
+double WeightHarm::evaluate(std::span<const double> gains, std::span<double> shrink, std::span<double> grow) const {
+  const size_t width = inputs.size();
+  std::vector<double> inverse(width);
+  double of_rows = 0, of_inputs = 0;
+  for (size_t j = 0; j < width; ++j) {
+    inverse[j] = 1 / square(square(square(gains[j])));
+    of_inputs += grow[j] = square(gains[j]) * inputs[j];
+    shrink[j] = 0;
+  }
+  for (size_t k = 0; k < rows.size(); ++k) {
+    const float* row = &eighth[k * width];
+    const double sum = std::transform_reduce(inverse.begin(), inverse.end(), row, 1e-100);
+    const double own = rows[k] * std::sqrt(std::sqrt(sum)), slope = own / sum / 4;
+    of_rows += own;
+    for (size_t j = 0; j < width; ++j) shrink[j] += slope * row[j];
+  }
+  for (size_t j = 0; j < width; ++j) {
+    shrink[j] *= inverse[j] * of_inputs;
+    grow[j] *= of_rows;
+  }
+  return of_rows * of_inputs;
+}
+
+std::vector<WeightHarm> weight_harms(const Evidence& evidence, size_t index) {
+  const Layer& layer = evidence.layers[index];
+  const std::vector<double>& influence = evidence.of_layers[index].influence;
+  if (influence.empty()) return {};
+  const WeightLayout& layout = *layer.layout;
+  const std::vector<float> weights = to_rows(layout, evidence.subject.model.constant(*layer.node, 1)->values());
+  const ChannelStats& stats = evidence.tensors.at(layer.node->inputs[0]).stats;
+  const int64_t stride = (layout.outputs + 127) / 128;
+  // Compensated rounding leaves about this share of the error.
+  const double scale = tune("WF", 0.3) * layout.taps / (12 * 127 * 127);
+  std::vector<WeightHarm> harms;
+  for (int64_t group = 0; group < layout.groups; ++group) {
+    WeightHarm& harm = harms.emplace_back(group * layout.inputs);
+    for (int64_t j = 0; j < layout.inputs; ++j) {
+      const size_t c = (harm.first_channel + j) % stats.channels.size();
+      harm.inputs.push_back(scale * (stats.variance(c) + (layer.biased == nullptr ? 0.1 : 0) * square(stats.mean(c))));
+    }
+    const int64_t end = (group + 1) * layout.outputs;
+    for (int64_t k = group * layout.outputs; k < end; k += stride) {
+      const auto row = [&](int64_t at) {
+        return std::span(weights).subspan(at * layout.row_size(), layout.row_size());
+      };
+      const auto largest = [&](int64_t at) {
+        return std::ranges::fold_left(row(at), 1e-30F, [](float a, float b) { return std::max(a, std::abs(b)); });
+      };
+      double total = 0;
+      for (int64_t at = k; at < std::min(k + stride, end); ++at) total += influence[at] * square(largest(at));
+      harm.rows.push_back(total);
+      const double unit = 1 / largest(k);
+      for (const auto taps : row(k) | std::views::chunk(layout.taps)) {
+        const auto add = [&](double sum, float w) { return sum + square(square(square(w * unit))); };
+        harm.eighth.push_back(static_cast<float>(std::ranges::fold_left(taps, 1e-30, add)));
+      }
+    }
+  }
+  return harms;
+}
+
+}  // namespace tare

@@ -1,0 +1,209 @@
+#include "repair/rounding.h"
+
+#include <cblas.h>
+#include <f77blas.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/tune.h"
+
+namespace tare {
+namespace {
+
+using Floats = std::vector<float>;
+
+// Exact below 2^22, and vectorizes where std::nearbyint is a call.
+float nearest(float x) { return (x + 0x1.8p23F) - 0x1.8p23F; }
+
+float largest(std::span<const float> values) {
+  const Moments moments = moments_of({DType::f32, {std::ssize(values)}, {std::shared_ptr<void>(), values.data()}});
+  return std::max(-moments.low[0], moments.high[0]);
+}
+
+// For each column of a row, the one that shares its 16-bit sum, or -1. The kernels order columns by tap, then channel.
+std::vector<int> partners_of(const RoundingJob& job) {
+  const WeightLayout& layout = *job.layer.layout;
+  if (job.target != Target::onnxruntime || (layout.inputs == 1 && layout.outputs == 1) || !tune("PAIR", 1)) return {};
+  std::vector<int> partners(layout.row_size(), -1);
+  const auto column = [&](int64_t k) { return static_cast<int>(k % layout.inputs * layout.taps + k / layout.inputs); };
+  for (int64_t k = 0; k + 1 < layout.row_size(); k += 2) {
+    partners[column(k)] = column(k + 1);
+    partners[column(k + 1)] = column(k);
+  }
+  return partners;
+}
+
+Floats choose_scales(const RoundingJob& job, const Floats& rows, const std::vector<int>& partners) {
+  const int64_t size = job.layer.layout->row_size();
+  Floats scales;
+  for (int64_t k = 0; k < job.layer.layout->rows(); ++k) {
+    const auto row = std::span(rows).subspan(k * size, size);
+    float scale = largest(row) / 127;
+    for (size_t j = 0; j < partners.size(); ++j)
+      scale = std::max(scale, partners[j] < 0 ? 0 : std::abs(row[j] + row[partners[j]]) / 128);
+    // Engines keep the bias in 32 bits, at the product of the two scales.
+    if (!job.bias.empty()) scale = std::max(scale, std::abs(job.bias[k]) / job.input_step * 0x1p-29F);
+    scales.push_back(storable_scale(scale, job.target, true));
+  }
+  if (!job.layer.per_channel) std::ranges::fill(scales, std::ranges::max(scales));
+  return scales;
+}
+
+// One block of the Gram matrix, with its columns in the order of rising variance.
+struct Factor {
+  std::vector<size_t> order;  // columns of a patch
+  Floats lower, noise;        // the Cholesky factor of H + N, and N
+};
+
+Factor factorize(const RoundingJob& job, const Gram::Part& part, const Floats& gains, const Floats& means) {
+  const int size = static_cast<int>(part.size);
+  const auto moment = [&](size_t i, size_t j) {
+    const float centred = gains[i] * gains[j] * job.gram->covariance(part, i - part.first, j - part.first);
+    return job.layer.biased != nullptr ? centred : centred + means[i] * means[j];
+  };
+  Factor factor{std::views::iota(part.first, part.first + size) | std::ranges::to<std::vector>(), Floats(size * size)};
+  std::ranges::stable_sort(factor.order, {}, [&](size_t i) { return moment(i, i); });
+  // Few patches show correlations that are not there.
+  const float trust = 1 - std::max<float>(tune("DAMP", 0.002),
+                                          tune("SHRINK", 0.1) * size / (tune("SHRINK", 0.1) * size + job.gram->rows));
+  const float step = job.input_step;
+  for (int i = 0; i < size; ++i) {
+    for (int j = 0; j < i; ++j) factor.lower[i * size + j] = trust * moment(factor.order[i], factor.order[j]);
+    const float variance = std::max(moment(factor.order[i], factor.order[i]), 0.F);
+    factor.noise.push_back(tune("WIENER", 0.5) * std::min(step * step, variance / 4) / 12);
+    factor.lower[i * size + i] = variance + factor.noise[i] + 0.05F * step * step;
+  }
+  blasint n = size, failed = 0;
+  char upper = 'U';  // of the transpose, which LAPACK sees
+  BLASFUNC(spotrf)(&upper, &n, factor.lower.data(), &n, &failed);
+  if (failed != 0 || !std::isfinite(factor.lower.back())) {
+    std::ranges::fill(factor.lower, 0);
+    std::ranges::fill(factor.noise, 0);
+    for (int i = 0; i < size; ++i) factor.lower[i * size + i] = 1;
+  }
+  return factor;
+}
+
+// The weights of one group and block, with one row for each column of the block, so that loops run over outputs.
+struct Slab {
+  const WeightLayout& layout;
+  const Factor& factor;
+  int64_t outputs = layout.outputs, size = std::ssize(factor.order);
+  int64_t first_row = factor.order[0] / layout.row_size() * outputs;
+
+  size_t column(int64_t i) const { return factor.order[i] % layout.row_size(); }
+  template <class Visit>
+  void for_each(const Visit& visit) const {
+    std::vector<size_t> columns(size);
+    for (int64_t i = 0; i < size; ++i) columns[i] = column(i);
+    for (int64_t first = 0; first < outputs; first += 16) {
+      for (int64_t i = 0; i < size; ++i) {
+        for (int64_t k = first; k < std::min(first + 16, outputs); ++k)
+          visit(i * outputs + k, (first_row + k) * layout.row_size() + columns[i], i, k);
+      }
+    }
+  }
+};
+
+void allow_for_noise(const Slab& slab, Floats& rows) {
+  Floats change(slab.size * slab.outputs);
+  slab.for_each([&](size_t own, size_t at, int64_t i, int64_t) { change[own] = rows[at] * slab.factor.noise[i]; });
+  for (const auto side : {CblasNoTrans, CblasTrans}) {
+    cblas_strsm(CblasRowMajor, CblasLeft, CblasLower, side, CblasNonUnit, slab.size, slab.outputs, 1,
+                slab.factor.lower.data(), slab.size, change.data(), slab.outputs);
+  }
+  slab.for_each([&](size_t own, size_t at, int64_t, int64_t) { rows[at] -= change[own]; });
+}
+
+// With H = L L^T and the errors e, the loss is |e L|^2, whose term i holds only the errors from i on. So the columns
+// are rounded from the last, each to cancel its term. `levels` holds zeros where nothing is rounded yet.
+void round_slab(const Slab& slab, const Floats& rows, const Floats& scales, const std::vector<int>& partners,
+                Floats& levels) {
+  constexpr int64_t batch = 32;
+  const int64_t size = slab.size, outputs = slab.outputs, row_size = slab.layout.row_size();
+  const float* lower = slab.factor.lower.data();
+  Floats errors(size * outputs), sums(size * outputs), taken(outputs);
+  slab.for_each(
+      [&](size_t own, size_t at, int64_t, int64_t k) { errors[own] = rows[at] / scales[slab.first_row + k]; });
+  for (int64_t end = size; end > 0; end -= batch) {
+    const int64_t begin = std::max<int64_t>(end - batch, 0);
+    for (int64_t i = end - 1; i >= begin; --i) {
+      float *error = &errors[i * outputs], *sum = &sums[i * outputs];
+      cblas_sgemv(CblasRowMajor, CblasTrans, end - i - 1, outputs, 1, error + outputs, outputs,
+                  lower + (i + 1) * size + i, size, 1, sum, 1);
+      const int partner = partners.empty() ? -1 : partners[slab.column(i)];
+      float* first_level = &levels[slab.first_row * row_size];
+      for (int64_t k = 0; k < outputs && !partners.empty(); ++k)
+        taken[k] = partner < 0 ? 0 : first_level[k * row_size + partner];
+      const float inverse = 1 / lower[i * size + i];
+      for (int64_t k = 0; k < outputs; ++k) {
+        const float least = std::max(-127.F, -128 - taken[k]), most = std::min(127.F, 128 - taken[k]);
+        sum[k] = nearest(std::min(std::max(error[k] + sum[k] * inverse, least), most));
+        error[k] -= sum[k];
+      }
+      for (int64_t k = 0, column = slab.column(i); k < outputs && !partners.empty(); ++k)
+        first_level[k * row_size + column] = sum[k];
+    }
+    cblas_sgemm(CblasRowMajor, CblasTrans, CblasNoTrans, begin, outputs, end - begin, 1, lower + begin * size, size,
+                &errors[begin * outputs], outputs, 1, sums.data(), outputs);
+  }
+  slab.for_each([&](size_t own, size_t at, int64_t, int64_t) { levels[at] = sums[own]; });
+}
+
+void round_to_nearest(Floats& rows, const Floats& scales, const std::vector<int>& partners) {
+  const size_t size = rows.size() / scales.size();
+  for (size_t k = 0; k < scales.size(); ++k) {
+    float* row = &rows[k * size];
+    const float inverse = 1 / scales[k];
+    for (size_t j = 0; j < size; ++j) row[j] = nearest(row[j] * inverse);
+    for (size_t j = 0; j < partners.size(); ++j) {
+      if (partners[j] >= 0) row[j] = std::clamp(row[j], -128 - row[partners[j]], 128 - row[partners[j]]);
+    }
+  }
+}
+
+Tensor as_integers(const Shape& shape, const Floats& levels) {
+  return make_tensor(shape, std::vector<int8_t>(levels.begin(), levels.end()));
+}
+
+}  // namespace
+
+Rounded round_weights(const RoundingJob& job) {
+  const WeightLayout& layout = *job.layer.layout;
+  const std::vector<int> partners = partners_of(job);
+  Floats rows = to_rows(layout, job.weight.values());
+  Rounded result;
+  if (job.gram == nullptr || job.gram->rows < 2) {
+    result.scales = choose_scales(job, rows, partners);
+    round_to_nearest(rows, result.scales, partners);
+  } else {
+    Floats gains, means, ideal = rows, levels(rows.size());
+    for (size_t j = 0; j < job.gram->width; ++j) {
+      gains.push_back(job.input->gain[j / layout.taps]);
+      means.push_back(gains[j] * (job.gram->mean(j) - job.input->offset[j / layout.taps]));
+    }
+    std::vector<Factor> factors;
+    for (const Gram::Part& part : job.gram->parts)
+      allow_for_noise({layout, factors.emplace_back(factorize(job, part, gains, means))}, ideal);
+    result.scales = choose_scales(job, ideal, partners);
+    for (const Factor& factor : factors) round_slab({layout, factor}, ideal, result.scales, partners, levels);
+    for (int64_t k = 0, size = layout.row_size(); k < layout.rows() && job.layer.biased != nullptr; ++k) {
+      for (int64_t j = k * size; j < (k + 1) * size; ++j) rows[j] -= levels[j] * result.scales[k];
+      result.bias_change.push_back(cblas_sdot(size, &rows[k * size], 1, &means[k / layout.outputs * size], 1));
+    }
+    rows = std::move(levels);
+  }
+  if (!job.layer.per_channel) result.scales.resize(1);
+  result.integers = as_integers(job.weight.shape, from_rows(layout, rows));
+  return result;
+}
+
+Rounded round_constant(const Tensor& constant, Target target) {
+  Floats levels = to_vector<float>(constant);
+  const Floats scale{storable_scale(largest(levels) / (target == Target::onnxruntime ? 64 : 127), target, true)};
+  round_to_nearest(levels, scale, {});
+  return {as_integers(constant.shape, levels), scale};
+}
+
+}  // namespace tare

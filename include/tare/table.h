@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "tare/method.h"
 #include "tare/runtime.h"
 
 namespace tare {
@@ -44,6 +45,7 @@ struct TableOptions {
   std::optional<TableFormat> format;  // to write. Default: the first input's
   // For a TensorRT cache's header. Default: the installed trtexec's, else the input's own.
   std::string tensorrt_version;
+  Method method = Method::automatic;  // that turns statistics into ranges
   std::filesystem::path float_model;  // where a Q/DQ model's float form goes. Default: beside the table
   Runtime runtime;
 };
@@ -57,7 +59,7 @@ struct TableFiles {
   std::vector<std::string> notes;
 };
 
-// With several inputs, each tensor gets the widest of its ranges.
+// Several statistics are added up exactly. Of several tables, each tensor gets the widest range.
 TableFiles convert_tables(const std::vector<std::filesystem::path>& inputs, const std::filesystem::path& output,
                           const TableOptions& options);
 

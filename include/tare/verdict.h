@@ -13,7 +13,16 @@ struct InputSummary {
   std::vector<double> means;  // one for each channel of an image, else one
 };
 
+// What the second half of the samples changed, on average over the tensors.
+struct Settling {
+  size_t samples = 0;    // that ranges were taken from
+  double drift = 0;      // of a range, as a share of it
+  double excess_db = 0;  // more error with the first half's ranges
+  bool settled = false;
+};
+
 struct DataVerdict {
+  Settling settling;
   std::vector<InputSummary> inputs;
   std::vector<std::string> warnings;  // each names what to change
 };

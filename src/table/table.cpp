@@ -7,16 +7,23 @@
 #include "model/io.h"
 #include "table/formats.h"
 #include "table/from_model.h"
+#include "table/statistics.h"
 
 namespace tare {
 namespace {
 
-fs::path table_file(const fs::path& path) { return fs::is_directory(path) ? path / "calibration.json" : path; }
+// A shard's folder has only statistics.
+fs::path table_file(const fs::path& path) {
+  if (!fs::is_directory(path)) return path;
+  const bool is_shard = !fs::exists(path / "calibration.json") && fs::exists(path / "statistics.tare");
+  return path / (is_shard ? "statistics.tare" : "calibration.json");
+}
 
 // `float_model` is set if the file is a Q/DQ model.
 Table read_any(const fs::path& file, const TableOptions& options, std::optional<Model>& float_model) {
   std::string bytes = read_file(file);
   std::string_view text = bytes;
+  if (is_statistics(text)) return table_from(parse_statistics(text, file), options.method);
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     fail("{}: is UTF-16, which neither TensorRT nor ONNX Runtime reads. Save it as UTF-8.", file.string());
   // FlatBuffers begin with a small offset, and ONNX models with the tag of their IR version.
@@ -73,6 +80,18 @@ std::string serialize(const Table& table, const TableOptions& options) {
   }
 }
 
+// None unless all the files are statistics.
+std::optional<Statistics> merged_statistics(std::span<const fs::path> files) {
+  std::optional<Statistics> sum;
+  for (const fs::path& file : files) {
+    const std::string bytes = read_file(file);
+    if (!is_statistics(bytes)) return {};
+    if (sum) merge(*sum, parse_statistics(bytes, file), file);
+    if (!sum) sum = parse_statistics(bytes, file);
+  }
+  return sum;
+}
+
 }  // namespace
 
 Table read_table(const fs::path& path, const TableOptions& options) {
@@ -83,14 +102,19 @@ Table read_table(const fs::path& path, const TableOptions& options) {
 TableFiles convert_tables(const std::vector<fs::path>& inputs, const fs::path& output, const TableOptions& options) {
   if (inputs.empty()) fail("there is no table to read. Give one or more.");
   std::optional<Model> float_model;
-  Table table = read_some(inputs[0], options, float_model);
-  for (const fs::path& path : inputs | std::views::drop(1)) widen(table, read_some(path, options, float_model), path);
+  auto read = inputs | std::views::transform(table_file) | std::ranges::to<std::vector>();
+  const std::optional<Statistics> statistics = merged_statistics(read);
+  Table table = statistics ? table_from(*statistics, options.method) : read_some(inputs[0], options, float_model);
+  for (size_t i = 1; i < inputs.size() && !statistics; ++i)
+    widen(table, read_some(inputs[i], options, float_model), inputs[i]);
+  if (options.method != Method::automatic && !statistics)
+    fail("--method needs statistics, since a table's ranges are chosen already. Give statistics.tare.");
   if (!float_model && !options.float_model.empty()) fail("--float-model needs a Q/DQ model as input. Leave it out.");
 
-  auto read = inputs | std::views::transform(table_file) | std::ranges::to<std::vector>();
   if (float_model) read.append_range(float_model->files);
   check_output(output, read);
-  const std::string bytes = serialize(table, options);
+  const bool stays_statistics = statistics && options.format.value_or(table.format) == TableFormat::statistics;
+  const std::string bytes = stays_statistics ? statistics_bytes(*statistics) : serialize(table, options);
   TableFiles written{{output}, table.ranges.size(), table.notes};
   if (float_model) {
     const fs::path beside = fs::path(output).replace_extension(".float.onnx");

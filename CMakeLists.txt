@@ -49,8 +49,9 @@ set(COMMON_HEADERS <algorithm> <cmath> <filesystem> <functional> <map> <memory> 
                    <span> <string> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 target_precompile_headers(tare PRIVATE ${COMMON_HEADERS})
 # Plain loops over weights and channels are left to the compiler to vectorize.
-file(GLOB NUMERIC_SOURCES CONFIGURE_DEPENDS src/stats/*.cpp src/repair/*.cpp src/sensitivity/kernels.cpp)
-set_source_files_properties(${NUMERIC_SOURCES} PROPERTIES COMPILE_OPTIONS -fvect-cost-model=dynamic)
+file(GLOB NUMERIC_SOURCES CONFIGURE_DEPENDS src/stats/*.cpp src/repair/*.cpp src/sensitivity/kernels.cpp
+     src/compare/source.cpp)
+set_source_files_properties(${NUMERIC_SOURCES} PROPERTIES COMPILE_OPTIONS "-fvect-cost-model=dynamic;-fopenmp-simd")
 
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tare_cli ${CLI_SOURCES})

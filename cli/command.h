@@ -41,6 +41,7 @@ void clear_progress();
 void add_quantize(CLI::App& app, Action& action);
 void add_calibrate(CLI::App& app, Action& action);
 void add_table(CLI::App& app, Action& action);
+void add_compare(CLI::App& app, Action& action);
 void add_check(CLI::App& app, Action& action);
 void add_extract(CLI::App& app, Action& action);
 void add_build(CLI::App& app, Action& action);

@@ -13,6 +13,7 @@ int main(int argc, char** argv) {
   Action action;
   add_quantize(app, action);
   add_table(app, action);
+  add_compare(app, action);
   add_check(app, action);
   add_extract(app, action);
   add_build(app, action);

@@ -1,0 +1,216 @@
+#include "compare/blame.h"
+
+#include <algorithm>
+
+#include "compare/measure.h"
+#include "sensitivity/probe.h"
+#include "stats/channels.h"
+
+namespace tare {
+namespace {
+
+constexpr size_t least_probes = 8, most_probes = 32, confirming_samples = 4, confirmed_at_once = 4;
+
+// A sample that stands for others: the sum of weight times loss estimates the mean loss of all.
+struct Picks {
+  std::vector<size_t> samples;
+  std::vector<double> weights;
+};
+
+// Picks in proportion to the loss, so that a fault that spoils a single sample is still seen. A part of the chance is
+// even, because sources that cancel in the sum may not do so alone. A sample may come twice.
+Picks pick_samples(const Subject& subject, std::span<const double> losses, size_t count) {
+  std::vector<size_t> order;
+  double total = 1e-30;
+  for (size_t i = 0; i < losses.size(); ++i) {
+    if (losses[i] >= 0) order.push_back(i), total += losses[i];
+  }
+  std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return losses[i]; });
+  const auto usable = static_cast<double>(order.size());
+  Picks picks;
+  double reached = 0;
+  for (const size_t i : order) {
+    const double expected = count * (total > 1e-30 ? 0.75 * losses[i] / total + 0.25 / usable : 1 / usable);
+    for (reached += expected; reached > picks.samples.size() + 0.5;) {
+      picks.samples.push_back(subject.samples.fit[i]);
+      picks.weights.push_back(1 / (usable * expected));
+    }
+  }
+  return picks;
+}
+
+struct Blamer {
+  const Subject& subject;
+  const Clean& clean;
+  Names outputs;  // of the clean model, FP32
+  std::vector<const OutputView*> views;
+  Blame blame{std::vector<SourceBlame>(clean.sources.size())};
+
+  Sample feed(const Sample& sample) const { return translated(sample, subject.model, clean.model); }
+
+  // All outputs but integers. One in FP16 is taken before its last Cast.
+  void choose_outputs(const Names& partners, const Survey& survey) {
+    const Index index(clean.model.graph);
+    for (size_t i = 0; i < subject.views.size(); ++i) {
+      const auto seen = survey.find(partners[i]);
+      const DType type = seen == survey.end() ? DType::unknown : seen->second.type;
+      const Node* writer = index.producer(partners[i]);
+      if (writer == nullptr || (type != DType::f32 && !(type == DType::f16 && writer->is("Cast")))) continue;
+      outputs.push_back(type == DType::f16 ? writer->inputs[0] : partners[i]);
+      views.push_back(&subject.views[i]);
+    }
+  }
+
+  Survey survey(const Picks& picks) const {
+    Model lean = clean.model;
+    tidy(lean);
+    const Surveyor surveyor(lean, subject.runtime);
+    const bool branches = std::ranges::any_of(lean.graph.nodes, [](const Node& node) { return !node.bodies.empty(); });
+    Survey all;
+    for_each_sample(subject.samples, first_of(picks.samples, branches ? most_probes : 1), subject.runtime, "surveying",
+                    [&](size_t, const Sample& sample) {
+                      Survey seen;
+                      surveyor.run(feed(sample), seen);
+                      return [&all, seen = std::move(seen)] { merge(all, seen); };
+                    });
+    return all;
+  }
+
+  void add(size_t source, const Tally& tally, const Sketch& sketch, double weight) {
+    Tally& sum = blame.sources[source].tally;
+    const auto loss = [&](double dot) { return std::isfinite(dot) ? weight * dot * dot : 0; };
+    sum = {sum.count + tally.count, sum.signal + tally.signal, sum.noise + tally.noise, sum.clipped + tally.clipped,
+           sum.rounding + loss(tally.rounding), sum.clipping + loss(tally.clipping),
+           std::min(sum.lowest, tally.lowest), std::max(sum.highest, tally.highest)};
+    if (!sketch.body.empty() || !sketch.tails.empty()) blame.sources[source].histogram.add(sketch);
+  }
+
+  void estimate(const Survey& survey, const Picks& picks, bool histograms) {
+    std::vector<Watch> watches;
+    std::vector<size_t> watched;
+    for (size_t i = 0; i < clean.sources.size(); ++i) {
+      const auto seen = survey.find(clean.sources[i].tensor);
+      if (seen == survey.end() || seen->second.type != DType::f32) continue;
+      watches.push_back({clean.sources[i].tensor, {}, clean.sources[i].shown});
+      watched.push_back(i);
+    }
+    const Probe probe(clean.model, survey, outputs, watches, subject.runtime);
+    for_each_sample(subject.samples, picks.samples, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
+      std::vector<Tally> tallies(watches.size());
+      std::vector<Sketch> sketches(watches.size());
+      const Seed seed = [&](std::span<const Tensor> values) {
+        std::vector<Tensor> seeds;
+        for (size_t i = 0; i < values.size(); ++i) seeds.push_back(random_gradient(*views[i], values[i], place * values.size() + i));
+        return seeds;
+      };
+      probe.run(feed(sample), seed, [&](size_t i, const Tensor& value, const Tensor& gradient) {
+        const Source& source = clean.sources[watched[i]];
+        tallies[i] = tally_error(source, value, gradient);
+        if (!histograms || source.kind == Source::Kind::weights || source.kind == Source::Kind::half || value.size() == 0) return;
+        if (const Moments all = moments_of(value); all.finite()) sketches[i] = sketch_of(value.values(), all.low[0], all.high[0]);
+      });
+      return [&, place, tallies = std::move(tallies), sketches = std::move(sketches)] {
+        for (size_t i = 0; i < watched.size(); ++i) add(watched[i], tallies[i], sketches[i], picks.weights[place]);
+      };
+    });
+  }
+
+  // Gradients cannot see an overflow. The first is put ahead of all else, for a real run to judge; later ones are
+  // likely to be the same values again.
+  void sum_by_node() {
+    bool overflowed = false;
+    for (size_t i = 0; i < clean.sources.size(); ++i) {
+      Tally& tally = blame.sources[i].tally;
+      if (clean.sources[i].kind == Source::Kind::half && tally.clipped > 0 && !std::exchange(overflowed, true))
+        tally.clipping = ruined;
+      blame.nodes[clean.sources[i].node].loss += tally.rounding + tally.clipping;
+    }
+  }
+
+  // The clean model, in which hook i gives the error of source i, for the sources of these nodes.
+  Model with_switches(const Names& nodes) const {
+    Model model = clean.model;
+    Editor editor(model);
+    for (size_t id = 0; id < clean.sources.size(); ++id) {
+      const Source& source = clean.sources[id];
+      if (!std::ranges::contains(nodes, source.node) || blame.sources[id].tally.count == 0) continue;
+      const std::string exact = editor.fresh(source.tensor);
+      for_each_graph(model.graph, [&](Graph& graph) {
+        const auto writer = std::ranges::find(graph.nodes, source.tensor, [](const Node& node) { return node.outputs[0]; });
+        if (writer == graph.nodes.end()) return;
+        writer->outputs[0] = exact;
+        for (Node& node : graph.nodes) {
+          if (source.kind == Source::Kind::weights && node.outputs[0] == source.shown) node.inputs[1] = exact;
+        }
+        graph.nodes.push_back(hook_node(editor, id, {source.shown}));
+        graph.nodes.push_back({"Add", {exact, graph.nodes.back().outputs[0]}, {source.tensor}, {}, editor.fresh("spoil")});
+      });
+    }
+    return with_outputs(std::move(model), outputs);
+  }
+
+  std::vector<Tensor> run_alone(const Session& session, const Sample& sample, const std::string& node) const {
+    return session.run(sample, [&](size_t id, std::span<const Tensor> shown) {
+      if (clean.sources[id].node != node) return make_tensor<float>({}, {0});
+      write_error(clean.sources[id], shown[0], hook_result(shown[0].shape));
+      return Tensor{};
+    });
+  }
+
+  double loss_between(std::span<const Tensor> want, std::span<const Tensor> got) const {
+    double loss = 0;
+    for (size_t i = 0; i < views.size(); ++i) loss += typical_loss(*views[i], difference_of(*views[i], want[i], got[i]));
+    return loss;
+  }
+
+  // With a `reference`, also measures what is unexplained.
+  void confirm(const Names& nodes, const Picks& picks, const Session* reference) {
+    const Session session(with_switches(nodes), subject.runtime);
+    for (const std::string& node : nodes) blame.nodes[node] = {0, true};
+    for_each_sample(subject.samples, picks.samples, subject.runtime, "confirming", [&](size_t place, const Sample& sample) {
+      const Sample fed = feed(sample);
+      const std::vector<Tensor> exact = run_alone(session, fed, "");
+      std::vector<double> losses;
+      for (const std::string& node : nodes) losses.push_back(loss_between(exact, run_alone(session, fed, node)));
+      losses.push_back(reference != nullptr ? loss_between(reference->run(sample), exact) : 0);
+      return [&, losses, weight = picks.weights[place]] {
+        for (size_t i = 0; i < nodes.size(); ++i) blame.nodes[nodes[i]].loss += weight * losses[i];
+        blame.unexplained += weight * losses.back();
+      };
+    });
+  }
+
+  // The worst nodes that no real run has judged. None once the very worst has been.
+  Names to_confirm() const {
+    Names order = blame.nodes | std::views::keys | std::ranges::to<Names>();
+    std::ranges::stable_sort(order, std::greater{}, [&](const std::string& node) { return blame.nodes.at(node).loss; });
+    if (order.empty() || blame.nodes.at(order[0]).confirmed) return {};
+    std::erase_if(order, [&](const std::string& node) { return blame.nodes.at(node).confirmed || blame.nodes.at(node).loss == 0; });
+    order.resize(std::min(order.size(), confirmed_at_once));
+    return order;
+  }
+};
+
+}  // namespace
+
+Blame find_blame(const Subject& subject, const Clean& clean, const Names& partners, std::span<const double> losses,
+                 bool histograms) {
+  Blamer blamer{subject, clean};
+  const Picks probed = pick_samples(subject, losses, std::clamp(losses.size() / 8, least_probes, most_probes));
+  const Survey survey = blamer.survey(probed);
+  blamer.choose_outputs(partners, survey);
+  if (blamer.outputs.empty()) return std::move(blamer.blame);
+  blamer.blame.samples = std::set(probed.samples.begin(), probed.samples.end()).size();
+  blamer.estimate(survey, probed, histograms);
+  blamer.sum_by_node();
+
+  Names measured;
+  for (const OutputView* view : blamer.views) measured.push_back(view->name);
+  const Session reference(with_outputs(subject.model, measured), subject.runtime);
+  const Picks confirming = pick_samples(subject, losses, std::min(confirming_samples, losses.size()));
+  blamer.confirm(blamer.to_confirm(), confirming, &reference);
+  for (int round = 0; round < 3 && !blamer.to_confirm().empty(); ++round) blamer.confirm(blamer.to_confirm(), confirming, nullptr);
+  return std::move(blamer.blame);
+}
+
+}  // namespace tare

@@ -1,0 +1,27 @@
+// How far one inner tensor of the other model has drifted from the float model's, over some samples.
+#pragma once
+
+#include <optional>
+
+#include "tare/tensor.h"
+
+namespace tare {
+
+struct Drift {
+  // Of x, the float model's values, y, the other's, and d = y - x.
+  struct Sums {
+    double x = 0, y = 0, xx = 0, yy = 0, dd = 0;
+  };
+  std::vector<Sums> channels;
+  double count = 0;  // in each channel
+
+  void add(const Drift& other);
+  // With `fitted`, after the best gain and offset for each channel. None if nothing was compared.
+  std::optional<double> sqnr_db(bool fitted) const;
+  std::vector<double> means() const;  // of y
+};
+
+// Of FP32 tensors; empty unless they have the same shape. `channels` is as in stats/channels.h.
+Drift drift_of(const Tensor& want, const Tensor& got, const Shape& channels = {});
+
+}  // namespace tare

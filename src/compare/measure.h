@@ -1,0 +1,32 @@
+// Runs both models on every sample, and compares their outputs and, on the first few, what each paired node reads.
+#pragma once
+
+#include "compare/alignment.h"
+#include "compare/drift.h"
+#include "compare/outputs.h"
+#include "compare/saved.h"
+#include "run/subject.h"
+
+namespace tare {
+
+struct Measured {
+  std::vector<OutputError> outputs;
+  std::vector<double> losses;                      // beside the subject's samples; negative for one that was skipped
+  std::unordered_map<std::string, Drift> drifts;  // by the other's node name or, of saved outputs, by tensor
+};
+
+// The subject's views, and then plain ones of its outputs that are not measured.
+std::vector<OutputView> all_views(const Subject& subject);
+
+// The sample under the other model's input names and types.
+Sample translated(const Sample& sample, const Model& from, const Model& to);
+
+// `partners` are the other model's names for `all_views`.
+Measured measure_models(const Subject& subject, const Alignment& alignment, const Names& partners,
+                        const CompareOptions& options);
+
+// Compares `model`, as it is written, with saved tensors of these names: outputs, and inner ones of the main graph.
+Measured measure_saved(const Subject& subject, const Model& model, const Saved& saved, const Names& inner,
+                       const CompareOptions& options);
+
+}  // namespace tare

@@ -84,11 +84,12 @@ struct Charger {
     source.floor = -INFINITY;
     source.ceiling = INFINITY;
     if (maker == nullptr) return;
-    for (const auto& [next, input] : reference_index.readers(alignment.pairs.at(maker->name)->outputs[0])) {
-      if (next->is_any({"Relu", "Clip"})) source.floor = 0;
-      const Tensor* ceiling = next->is("Clip") ? reference.constant(*next, 2) : nullptr;
-      if (ceiling != nullptr) source.ceiling = to_vector<float>(*ceiling)[0];
-    }
+    const Names& results = alignment.pairs.at(maker->name)->outputs;
+    const size_t place = std::ranges::find(maker->outputs, source.shown) - maker->outputs.begin();
+    const Node* next = reference_index.sole_reader(results[place < results.size() ? place : 0]);
+    if (next == nullptr || !next->is_any({"Relu", "Clip"})) return;
+    source.floor = 0;
+    if (const Tensor* ceiling = reference.constant(*next, 2)) source.ceiling = to_vector<float>(*ceiling)[0];
   }
 };
 

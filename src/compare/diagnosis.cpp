@@ -39,13 +39,13 @@ std::string explain(const LayerError& layer) {
     case Cause::wide:
       return fmt::format("the scale of {} is {:.0f} times too large. {}.", what, std::min(1 / grid_used(a), 1e9), range);
     case Cause::coarse:
-      return fmt::format("{} is rounded too coarsely ({:.1f} dB), although its range fits.", what, *layer.activation_db);
+      return fmt::format("{} is rounded too coarsely. Its one scale has to span {:.3g} to {:.3g}.", what, a.lowest, a.highest);
     case Cause::half:
       return fmt::format("{} needs more digits than FP16 has.", what);
     case Cause::weights:
       break;
   }
-  return fmt::format("its weights or bias differ from the float model's (weights: {:.1f} dB).", layer.weights_db.value_or(200));
+  return fmt::format("its weights are rounded (to {:.1f} dB), or its bias has changed.", layer.weights_db.value_or(200));
 }
 
 // The layer whose input is the first to fall far below all before it.

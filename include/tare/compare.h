@@ -23,8 +23,8 @@ struct CompareOptions {
   std::filesystem::path table;
   std::filesystem::path outputs;  // from Polygraphy's --save-outputs or trtexec's --exportOutput, or .npz files
 
-  Data data;           // may also be the file from Polygraphy's --save-inputs
-  size_t samples = 0;  // the most to use; 0 is all
+  Data data;                                       // may also be the file from Polygraphy's --save-inputs
+  size_t samples = 0;                              // the most to use; 0 is all
   std::map<std::string, OutputKind> output_kinds;  // by output; the empty name stands for all
   // Any of these makes the comparison a check. An element passes if |other - float| <= atol + rtol * |float|.
   std::optional<double> atol, rtol, min_sqnr_db;
@@ -41,20 +41,20 @@ struct LayerError {
   size_t position = 0;   // in running order
   std::string precision, reason;
 
-  double share = 0;                 // of the final output error
-  bool confirmed = false;           // by real runs with only this layer's errors; else estimated from gradients
-  std::optional<double> alone_db;   // of the outputs, with only this layer's errors
-  double rounding = 0, clipping = 0, weights = 0, fp16 = 0;  // what its share comes from; these sum to 1 or 0
+  double share = 0;                // of the final output error
+  bool confirmed = false;          // by real runs with only this layer's errors; else estimated from gradients
+  std::optional<double> alone_db;  // of the outputs, with only this layer's errors
+  double rounding = 0, clipping = 0, weights = 0, fp16 = 0;   // what its share comes from; these sum to 1 or 0
   std::optional<double> activation_db, weights_db, added_db;  // its own rounding of each, and of both
   std::optional<double> accumulated_db;                       // of its input, as it reads it
 
   // The rounded activation that matters most here.
   struct Activation {
     std::string name;
-    float low = 0, high = 0;         // that its grid can hold; equal where each sample has its own grid
-    float lowest = 0, highest = 0;   // that it reaches
-    double clipped = 0;              // the share of its values that are out of range
-    bool overflows = false;          // FP16
+    float low = 0, high = 0;        // that its grid can hold; equal where each sample has its own grid
+    float lowest = 0, highest = 0;  // that it reaches
+    double clipped = 0;             // the share of its values that are out of range
+    bool overflows = false;         // FP16
     bool is_output = false;
     std::vector<std::string> also_read_by;  // other layers; its whole error is charged to this one
     std::vector<uint64_t> histogram;        // even bins, over both the grid and the values
@@ -63,9 +63,9 @@ struct LayerError {
 };
 
 struct OutputError : Fidelity {
-  bool measured = true;             // false behind an ArgMax, TopK or NonMaxSuppression, whose inputs count instead
-  std::vector<double> mean_shift;   // of each channel, in the output's own units
-  std::string colour_shift;         // images: "magenta: green is 3.0 levels low"; empty if there is none to see
+  bool measured = true;            // false behind an ArgMax, TopK or NonMaxSuppression, whose inputs count instead
+  std::vector<double> mean_shift;  // of each channel, in the output's own units
+  std::string colour_shift;        // images: "magenta: green is 3.0 levels low"; empty if there is none to see
   uint64_t elements = 0, beyond_tolerance = 0;
   struct Worst {
     std::string sample;

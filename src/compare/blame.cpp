@@ -79,9 +79,14 @@ struct Blamer {
   void add(size_t source, const Tally& tally, const Sketch& sketch, double weight) {
     Tally& sum = blame.sources[source].tally;
     const auto loss = [&](double dot) { return std::isfinite(dot) ? weight * dot * dot : 0; };
-    sum = {sum.count + tally.count, sum.signal + tally.signal, sum.noise + tally.noise, sum.clipped + tally.clipped,
-           sum.rounding + loss(tally.rounding), sum.clipping + loss(tally.clipping),
-           std::min(sum.lowest, tally.lowest), std::max(sum.highest, tally.highest)};
+    sum = {sum.count + tally.count,
+           sum.signal + tally.signal,
+           sum.noise + tally.noise,
+           sum.clipped + tally.clipped,
+           sum.rounding + loss(tally.rounding),
+           sum.clipping + loss(tally.clipping),
+           std::min(sum.lowest, tally.lowest),
+           std::max(sum.highest, tally.highest)};
     if (!sketch.body.empty() || !sketch.tails.empty()) blame.sources[source].histogram.add(sketch);
   }
 
@@ -95,24 +100,30 @@ struct Blamer {
       watched.push_back(i);
     }
     const Probe probe(clean.model, survey, outputs, watches, subject.runtime);
-    for_each_sample(subject.samples, picks.samples, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
-      std::vector<Tally> tallies(watches.size());
-      std::vector<Sketch> sketches(watches.size());
-      const Seed seed = [&](std::span<const Tensor> values) {
-        std::vector<Tensor> seeds;
-        for (size_t i = 0; i < values.size(); ++i) seeds.push_back(random_gradient(*views[i], values[i], place * values.size() + i));
-        return seeds;
-      };
-      probe.run(feed(sample), seed, [&](size_t i, const Tensor& value, const Tensor& gradient) {
-        const Source& source = clean.sources[watched[i]];
-        tallies[i] = tally_error(source, value, gradient);
-        if (!histograms || source.kind == Source::Kind::weights || source.kind == Source::Kind::half || value.size() == 0) return;
-        if (const Moments all = moments_of(value); all.finite()) sketches[i] = sketch_of(value.values(), all.low[0], all.high[0]);
-      });
-      return [&, place, tallies = std::move(tallies), sketches = std::move(sketches)] {
-        for (size_t i = 0; i < watched.size(); ++i) add(watched[i], tallies[i], sketches[i], picks.weights[place]);
-      };
-    });
+    for_each_sample(subject.samples, picks.samples, subject.runtime, "probing",
+                    [&](size_t place, const Sample& sample) {
+                      std::vector<Tally> tallies(watches.size());
+                      std::vector<Sketch> sketches(watches.size());
+                      const Seed seed = [&](std::span<const Tensor> values) {
+                        std::vector<Tensor> seeds;
+                        for (size_t i = 0; i < values.size(); ++i)
+                          seeds.push_back(random_gradient(*views[i], values[i], place * values.size() + i));
+                        return seeds;
+                      };
+                      probe.run(feed(sample), seed, [&](size_t i, const Tensor& value, const Tensor& gradient) {
+                        const Source& source = clean.sources[watched[i]];
+                        tallies[i] = tally_error(source, value, gradient);
+                        if (!histograms || source.kind == Source::Kind::weights || source.kind == Source::Kind::half ||
+                            value.size() == 0)
+                          return;
+                        if (const Moments all = moments_of(value); all.finite())
+                          sketches[i] = sketch_of(value.values(), all.low[0], all.high[0]);
+                      });
+                      return [&, place, tallies = std::move(tallies), sketches = std::move(sketches)] {
+                        for (size_t i = 0; i < watched.size(); ++i)
+                          add(watched[i], tallies[i], sketches[i], picks.weights[place]);
+                      };
+                    });
   }
 
   // Gradients cannot see an overflow. The first is put ahead of all else, for a real run to judge; later ones are
@@ -136,14 +147,16 @@ struct Blamer {
       if (!std::ranges::contains(nodes, source.node) || blame.sources[id].tally.count == 0) continue;
       const std::string exact = editor.fresh(source.tensor);
       for_each_graph(model.graph, [&](Graph& graph) {
-        const auto writer = std::ranges::find(graph.nodes, source.tensor, [](const Node& node) { return node.outputs[0]; });
+        const auto writer =
+            std::ranges::find(graph.nodes, source.tensor, [](const Node& node) { return node.outputs[0]; });
         if (writer == graph.nodes.end()) return;
         writer->outputs[0] = exact;
         for (Node& node : graph.nodes) {
           if (source.kind == Source::Kind::weights && node.outputs[0] == source.shown) node.inputs[1] = exact;
         }
         graph.nodes.push_back(hook_node(editor, id, {source.shown}));
-        graph.nodes.push_back({"Add", {exact, graph.nodes.back().outputs[0]}, {source.tensor}, {}, editor.fresh("spoil")});
+        graph.nodes.push_back(
+            {"Add", {exact, graph.nodes.back().outputs[0]}, {source.tensor}, {}, editor.fresh("spoil")});
       });
     }
     return with_outputs(std::move(model), outputs);
@@ -159,7 +172,8 @@ struct Blamer {
 
   double loss_between(std::span<const Tensor> want, std::span<const Tensor> got) const {
     double loss = 0;
-    for (size_t i = 0; i < views.size(); ++i) loss += typical_loss(*views[i], difference_of(*views[i], want[i], got[i]));
+    for (size_t i = 0; i < views.size(); ++i)
+      loss += typical_loss(*views[i], difference_of(*views[i], want[i], got[i]));
     return loss;
   }
 
@@ -167,17 +181,19 @@ struct Blamer {
   void confirm(const Names& nodes, const Picks& picks, const Session* reference) {
     const Session session(with_switches(nodes), subject.runtime);
     for (const std::string& node : nodes) blame.nodes[node] = {0, true};
-    for_each_sample(subject.samples, picks.samples, subject.runtime, "confirming", [&](size_t place, const Sample& sample) {
-      const Sample fed = feed(sample);
-      const std::vector<Tensor> exact = run_alone(session, fed, "");
-      std::vector<double> losses;
-      for (const std::string& node : nodes) losses.push_back(loss_between(exact, run_alone(session, fed, node)));
-      losses.push_back(reference != nullptr ? loss_between(reference->run(sample), exact) : 0);
-      return [&, losses, weight = picks.weights[place]] {
-        for (size_t i = 0; i < nodes.size(); ++i) blame.nodes[nodes[i]].loss += weight * losses[i];
-        blame.unexplained += weight * losses.back();
-      };
-    });
+    for_each_sample(subject.samples, picks.samples, subject.runtime, "confirming",
+                    [&](size_t place, const Sample& sample) {
+                      const Sample fed = feed(sample);
+                      const std::vector<Tensor> exact = run_alone(session, fed, "");
+                      std::vector<double> losses;
+                      for (const std::string& node : nodes)
+                        losses.push_back(loss_between(exact, run_alone(session, fed, node)));
+                      losses.push_back(reference != nullptr ? loss_between(reference->run(sample), exact) : 0);
+                      return [&, losses, weight = picks.weights[place]] {
+                        for (size_t i = 0; i < nodes.size(); ++i) blame.nodes[nodes[i]].loss += weight * losses[i];
+                        blame.unexplained += weight * losses.back();
+                      };
+                    });
   }
 
   // The worst nodes that no real run has judged. None once the very worst has been.
@@ -185,7 +201,9 @@ struct Blamer {
     Names order = blame.nodes | std::views::keys | std::ranges::to<Names>();
     std::ranges::stable_sort(order, std::greater{}, [&](const std::string& node) { return blame.nodes.at(node).loss; });
     if (order.empty() || blame.nodes.at(order[0]).confirmed) return {};
-    std::erase_if(order, [&](const std::string& node) { return blame.nodes.at(node).confirmed || blame.nodes.at(node).loss == 0; });
+    std::erase_if(order, [&](const std::string& node) {
+      return blame.nodes.at(node).confirmed || blame.nodes.at(node).loss == 0;
+    });
     order.resize(std::min(order.size(), confirmed_at_once));
     return order;
   }
@@ -209,7 +227,8 @@ Blame find_blame(const Subject& subject, const Clean& clean, const Names& partne
   const Session reference(with_outputs(subject.model, measured), subject.runtime);
   const Picks confirming = pick_samples(subject, losses, std::min(confirming_samples, losses.size()));
   blamer.confirm(blamer.to_confirm(), confirming, &reference);
-  for (int round = 0; round < 3 && !blamer.to_confirm().empty(); ++round) blamer.confirm(blamer.to_confirm(), confirming, nullptr);
+  for (int round = 0; round < 3 && !blamer.to_confirm().empty(); ++round)
+    blamer.confirm(blamer.to_confirm(), confirming, nullptr);
   return std::move(blamer.blame);
 }
 

@@ -28,7 +28,8 @@ struct Given {
 };
 
 Dataset open_data(const Data& data, const Model& model) {
-  if (data.sources.size() != 1 || lower_extension(data.sources[0].path) != ".json") return open_dataset(data, model.graph.inputs);
+  if (data.sources.size() != 1 || lower_extension(data.sources[0].path) != ".json")
+    return open_dataset(data, model.graph.inputs);
   const Saved saved = open_saved(data.sources[0].path);
   Dataset dataset = open_dataset({.count = saved.size, .load = saved.load, .images = data.images}, model.graph.inputs);
   dataset.files = saved.files;
@@ -58,7 +59,8 @@ Given open_given(const ModelSource& source, const CompareOptions& options) {
 bool is_rounded(const Model& model) {
   bool found = std::ranges::contains(model.constants | std::views::values, DType::f16, &Tensor::type);
   for_each_node(model.graph, [&](const Node& node) {
-    found |= node.op.contains("uantize") || (node.is("Cast") && node.integer("to", 0) == static_cast<int64_t>(DType::f16));
+    found |=
+        node.op.contains("uantize") || (node.is("Cast") && node.integer("to", 0) == static_cast<int64_t>(DType::f16));
   });
   return found;
 }
@@ -74,7 +76,8 @@ void expect_same_inputs(const Model& model, const Model& other, const fs::path& 
   const auto &mine = model.graph.inputs, &theirs = other.graph.inputs;
   const auto is_known = [&](const Value& input) { return std::ranges::contains(mine, input.name, &Value::name); };
   if (mine.size() != theirs.size() && !std::ranges::all_of(theirs, is_known)) {
-    fail("{}: its inputs are {}, but the first model's are {}. Give two versions of one model.", path.string(), input_names(theirs), input_names(mine));
+    fail("{}: its inputs are {}, but the first model's are {}. Give two versions of one model.", path.string(),
+         input_names(theirs), input_names(mine));
   }
 }
 
@@ -89,7 +92,8 @@ void compare_models(Comparison& result, const Subject& subject, const Model& oth
   std::unordered_map<std::string, std::vector<double>> means;
   for (const auto& [node, drift] : measured.drifts) means[node] = drift.means();
   const Clean clean = clean_model(subject.model, alignment, means);
-  const Blame blame = find_blame(subject, clean, partners, measured.losses, options.pictures || !options.report.empty());
+  const Blame blame =
+      find_blame(subject, clean, partners, measured.losses, options.pictures || !options.report.empty());
   result.outputs = measured.outputs;
   result.probed_samples = blame.samples;
   result.rescaled = alignment.rescaled;
@@ -105,15 +109,16 @@ void compare_saved(Comparison& result, const Subject& subject, const Given& give
   for (const auto& [name, tensor] : given.saved->load(0)) {
     all.push_back(name);
     if (std::ranges::contains(views, name, &OutputView::name)) continue;
-    const bool known = index.producer(name) != nullptr && is_float(tensor.type) && (!types.contains(name) || types.at(name).type == DType::f32);
+    const bool known = index.producer(name) != nullptr && is_float(tensor.type) &&
+                       (!types.contains(name) || types.at(name).type == DType::f32);
     (known ? inner : result.only_in_other).push_back(name);
   }
   for (const Value& output : model.graph.outputs) {
     if (!std::ranges::contains(all, output.name)) result.only_in_reference.push_back(output.name);
   }
   if (result.only_in_reference.size() == model.graph.outputs.size()) {
-    fail("{}: holds {}, but the model's outputs are {}. Give outputs that were saved from this model.", options.outputs.string(),
-         some_of(all, 5), some_of(result.only_in_reference, 5));
+    fail("{}: holds {}, but the model's outputs are {}. Give outputs that were saved from this model.",
+         options.outputs.string(), some_of(all, 5), some_of(result.only_in_reference, 5));
   }
   const Measured measured = measure_saved(subject, model, *given.saved, inner, options);
   result.outputs = measured.outputs;
@@ -145,15 +150,19 @@ Comparison compare(const ModelSource& model, const CompareOptions& options) {
   Comparison result{.reference = given.path, .preprocessing = given.data.preprocessing};
   if (!given.other && !given.saved && options.table.empty() && !is_rounded(given.model)) {
     if (options.save_inputs.empty()) {
-      fail("{}: has no Q/DQ and no FP16, so there is nothing to compare it with. Add a second model, --table or --outputs.", given.path.string());
+      fail(
+          "{}: has no Q/DQ and no FP16, so there is nothing to compare it with. Add a second model, --table or "
+          "--outputs.",
+          given.path.string());
     }
     save_inputs(given.data, options.samples, options.save_inputs);
     return {.diagnosis = {fmt::format("Wrote {}.", options.save_inputs.string())}};
   }
   const size_t count = given.saved ? std::min(given.saved->size, given.data.size) : given.data.size;
   if (given.saved && given.saved->size != given.data.size) {
-    result.warnings.push_back(fmt::format("{} has {} and the data {}; the first {} are compared, in order", options.outputs.string(),
-                                          plural(given.saved->size, "sample"), given.data.size, count));
+    result.warnings.push_back(fmt::format("{} has {} and the data {}; the first {} are compared, in order",
+                                          options.outputs.string(), plural(given.saved->size, "sample"),
+                                          given.data.size, count));
   }
   const Subject subject = open_reference(given, count, options);
   if (given.saved) {

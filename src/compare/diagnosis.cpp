@@ -30,22 +30,27 @@ Cause cause_of(const LayerError& layer) {
 std::string explain(const LayerError& layer) {
   const LayerError::Activation a = layer.activation.value_or(LayerError::Activation{});
   const std::string what = fmt::format("{} '{}'", a.is_output ? "the output" : "the tensor", a.name);
-  const std::string range = fmt::format("Its range is {:.3g} to {:.3g}, but its values reach {:.3g} to {:.3g}", a.low, a.high, a.lowest, a.highest);
+  const std::string range = fmt::format("Its range is {:.3g} to {:.3g}, but its values reach {:.3g} to {:.3g}", a.low,
+                                        a.high, a.lowest, a.highest);
   switch (cause_of(layer)) {
     case Cause::overflow:
-      return fmt::format("{} overflows FP16. It reaches {:.3g}, and FP16 ends at 65504.", what, std::max(a.highest, -a.lowest));
+      return fmt::format("{} overflows FP16. It reaches {:.3g}, and FP16 ends at 65504.", what,
+                         std::max(a.highest, -a.lowest));
     case Cause::narrow:
       return fmt::format("{} saturates. {}; {:.2g}% of them are clipped.", what, range, 100 * a.clipped);
     case Cause::wide:
-      return fmt::format("the scale of {} is {:.0f} times too large. {}.", what, std::min(1 / grid_used(a), 1e9), range);
+      return fmt::format("the scale of {} is {:.0f} times too large. {}.", what, std::min(1 / grid_used(a), 1e9),
+                         range);
     case Cause::coarse:
-      return fmt::format("{} is rounded too coarsely. Its one scale has to span {:.3g} to {:.3g}.", what, a.lowest, a.highest);
+      return fmt::format("{} is rounded too coarsely. Its one scale has to span {:.3g} to {:.3g}.", what, a.lowest,
+                         a.highest);
     case Cause::half:
       return fmt::format("{} needs more digits than FP16 has.", what);
     case Cause::weights:
       break;
   }
-  return fmt::format("its weights are rounded (to {:.1f} dB), or its bias has changed.", layer.weights_db.value_or(200));
+  return fmt::format("its weights are rounded (to {:.1f} dB), or its bias has changed.",
+                     layer.weights_db.value_or(200));
 }
 
 // The layer whose input is the first to fall far below all before it.
@@ -66,7 +71,9 @@ void append_data(Names& words, const Data& data) {
   for (const DataSource& source : data.sources)
     words.append_range(Names{"--data", (source.input.empty() ? "" : source.input + "=") + source.path.string()});
   if (data.sources.empty()) words.append_range(Names{"--data", "SAMPLES"});
-  const auto add = [&](const char* option, const auto& value) { words.append_range(Names{option, fmt::format("{}", value)}); };
+  const auto add = [&](const char* option, const auto& value) {
+    words.append_range(Names{option, fmt::format("{}", value)});
+  };
   const ImageOptions& images = data.images;
   if (images.preset) add("--preset", images.preset == Preset::yolo ? "yolo" : "imagenet");
   if (images.size) add("--size", fmt::format("{}x{}", images.size->width, images.size->height));
@@ -77,10 +84,12 @@ void append_data(Names& words, const Data& data) {
   if (!images.std.empty()) add("--std", fmt::format("{}", fmt::join(images.std, ",")));
 }
 
-std::string remedy(std::span<const LayerError> culprits, bool half, const std::filesystem::path& model, const CompareOptions& options) {
+std::string remedy(std::span<const LayerError> culprits, bool half, const std::filesystem::path& model,
+                   const CompareOptions& options) {
   const bool alone = !options.other && options.table.empty();
   if (alone && (half || culprits.empty())) return "";  // without the float model, only Q/DQ can be taken off
-  Names words = alone ? Names{"tare", "check", model, "--fix"} : Names{"tare", options.table.empty() ? "quantize" : "calibrate", model};
+  Names words = alone ? Names{"tare", "check", model, "--fix"}
+                      : Names{"tare", options.table.empty() ? "quantize" : "calibrate", model};
   append_data(words, options.data);
   if (half) words.append_range(Names{"--precision", "fp16"});
   for (const LayerError& layer : culprits) {
@@ -99,42 +108,52 @@ void diagnose_layers(Comparison& comparison, const std::filesystem::path& model,
   const std::vector<LayerError>& layers = comparison.layers;
   if (comparison.unexplained > 0.5) {
     const LayerError* point = parting_point(layers);
-    lines.push_back(fmt::format("Rounding does not explain {:.0f}% of the error: the models differ in some other way{}. Check that both come from the same export.",
-        100 * comparison.unexplained, point != nullptr ? fmt::format(", first seen at the input of '{}'", point->name) : ""));
+    lines.push_back(
+        fmt::format("Rounding does not explain {:.0f}% of the error: the models differ in some other way{}. Check that "
+                    "both come from the same export.",
+                    100 * comparison.unexplained,
+                    point != nullptr ? fmt::format(", first seen at the input of '{}'", point->name) : ""));
   }
-  const size_t count = std::ranges::count_if(layers, [](const LayerError& layer) { return layer.share >= standing_out; });
+  const size_t count =
+      std::ranges::count_if(layers, [](const LayerError& layer) { return layer.share >= standing_out; });
   for (const LayerError& layer : layers | std::views::take(count))
     lines.push_back(fmt::format("'{}' causes {:.0f}% of the error: {}", layer.name, 100 * layer.share, explain(layer)));
   if (lines.empty() && !layers.empty()) {
-    lines.push_back(fmt::format("No layer stands out. The worst, '{}', causes {:.0f}% of the error: {}", layers[0].name, 100 * layers[0].share, explain(layers[0])));
+    lines.push_back(fmt::format("No layer stands out. The worst, '{}', causes {:.0f}% of the error: {}", layers[0].name,
+                                100 * layers[0].share, explain(layers[0])));
   }
   Names overflowing;
   for (const LayerError& layer : layers | std::views::drop(std::max<size_t>(count, 1))) {
     if (layer.activation && layer.activation->overflows) overflowing.push_back(layer.name);
   }
   if (!overflowing.empty()) lines.push_back(fmt::format("FP16 also overflows in {}.", some_of(overflowing, 5)));
-  const bool half = std::ranges::none_of(layers, [](const LayerError& layer) { return layer.precision.contains("int8"); });
+  const bool half =
+      std::ranges::none_of(layers, [](const LayerError& layer) { return layer.precision.contains("int8"); });
   if (comparison.unexplained <= 0.5) comparison.remedy = remedy(std::span(layers).first(count), half, model, options);
 }
 
 void diagnose_saved(Comparison& comparison) {
   if (comparison.layers.empty()) {
-    comparison.diagnosis.emplace_back("To find the layer, write a copy of the model with --mark, and save its engine's outputs.");
+    comparison.diagnosis.emplace_back(
+        "To find the layer, write a copy of the model with --mark, and save its engine's outputs.");
     return;
   }
   const LayerError& worst = comparison.layers[0];
-  comparison.diagnosis.push_back(fmt::format("The saved tensors fall away most steeply at '{}': its result '{}' is at {:.1f} dB.",
-                                             worst.name, worst.activation->name, *worst.accumulated_db));
+  comparison.diagnosis.push_back(
+      fmt::format("The saved tensors fall away most steeply at '{}': its result '{}' is at {:.1f} dB.", worst.name,
+                  worst.activation->name, *worst.accumulated_db));
 }
 
 void check_limits(Comparison& comparison, const CompareOptions& options) {
   comparison.checked = options.atol || options.rtol || options.min_sqnr_db;
   for (const OutputError& output : comparison.outputs) {
     if (output.measured && options.min_sqnr_db && output.sqnr_db < *options.min_sqnr_db)
-      comparison.failures.push_back(fmt::format("'{}' has {:.1f} dB, below --min-sqnr {}.", output.name, output.sqnr_db, *options.min_sqnr_db));
+      comparison.failures.push_back(
+          fmt::format("'{}' has {:.1f} dB, below --min-sqnr {}.", output.name, output.sqnr_db, *options.min_sqnr_db));
     if (output.beyond_tolerance > 0) {
-      comparison.failures.push_back(fmt::format("'{}' has {} of {} values beyond --atol {} --rtol {}.", output.name, output.beyond_tolerance,
-                                                output.elements, options.atol.value_or(0), options.rtol.value_or(0)));
+      comparison.failures.push_back(fmt::format("'{}' has {} of {} values beyond --atol {} --rtol {}.", output.name,
+                                                output.beyond_tolerance, output.elements, options.atol.value_or(0),
+                                                options.rtol.value_or(0)));
     }
   }
 }
@@ -151,7 +170,8 @@ void diagnose(Comparison& comparison, const std::filesystem::path& model, const 
     diagnose_saved(comparison);
   }
   for (const OutputError& output : comparison.outputs) {
-    if (!output.colour_shift.empty()) comparison.diagnosis.push_back(fmt::format("'{}' turns {}.", output.name, output.colour_shift));
+    if (!output.colour_shift.empty())
+      comparison.diagnosis.push_back(fmt::format("'{}' turns {}.", output.name, output.colour_shift));
   }
 }
 

@@ -12,7 +12,8 @@ void Drift::add(const Drift& other) {
   if (channels.empty()) channels.resize(other.channels.size());
   if (channels.size() != other.channels.size()) return;
   for (size_t c = 0; c < channels.size(); ++c) {
-    for (const auto sum : {&Sums::x, &Sums::y, &Sums::xx, &Sums::yy, &Sums::dd}) channels[c].*sum += other.channels[c].*sum;
+    for (const auto sum : {&Sums::x, &Sums::y, &Sums::xx, &Sums::yy, &Sums::dd})
+      channels[c].*sum += other.channels[c].*sum;
   }
   count += other.count;
 }
@@ -45,7 +46,8 @@ Drift drift_of(const Tensor& want, const Tensor& got, const Shape& channels) {
   const Moments y = channels.empty() ? x : moments_of(got, channels);  // only a fit needs them
   const Moments d = moments_of(make_tensor(want.shape, std::move(difference)), channels);
   Drift drift{.count = static_cast<double>(x.positions)};
-  for (size_t c = 0; c < x.sum.size(); ++c) drift.channels.push_back({x.sum[c], y.sum[c], x.squares[c], y.squares[c], d.squares[c]});
+  for (size_t c = 0; c < x.sum.size(); ++c)
+    drift.channels.push_back({x.sum[c], y.sum[c], x.squares[c], y.squares[c], d.squares[c]});
   return drift;
 }
 

@@ -44,7 +44,8 @@ struct Speller {
     if (node.has_input(scale)) {
       plain.outputs[0] = editor.fresh(without(node.outputs[0], "_quantized"));
       const std::string zero = node.has_input(scale + 1) ? node.inputs[scale + 1] : "";
-      added.push_back({"QuantizeLinear", {plain.outputs[0], node.inputs[scale], zero}, node.outputs, {}, editor.fresh("Q")});
+      added.push_back(
+          {"QuantizeLinear", {plain.outputs[0], node.inputs[scale], zero}, node.outputs, {}, editor.fresh("Q")});
     }
     node = std::move(plain);
   }
@@ -56,7 +57,8 @@ struct Speller {
     if (op == "Conv") {
       become(node, op, {dequantized(node, 0), dequantized(node, 3), bias(node, 8)}, 6);
     } else if (node.op == "QGemm") {
-      become(node, "Gemm", {dequantized(node, 0), dequantized(node, 3, 1 - node.integer("transB", 0)), bias(node, 6)}, 7);
+      become(node, "Gemm", {dequantized(node, 0), dequantized(node, 3, 1 - node.integer("transB", 0)), bias(node, 6)},
+             7);
     } else if (is({"MatMul", "Add", "Mul"})) {
       become(node, op, {dequantized(node, 0), dequantized(node, 3, -1)}, 6);
     } else if (is({"Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "Softmax"})) {
@@ -80,9 +82,13 @@ struct Speller {
     const size_t swapped = first != nullptr && std::ranges::contains(first->outputs, scales->inputs[1]) ? 1 : 0;
     Names in = layer->inputs;
     in.resize(4);
-    node = {"", {in[0], scales->inputs[swapped], in[2], in[1], scales->inputs[1 - swapped], in[3]}, node.outputs,
-            layer->attributes, editor.fresh(without(layer->name, "_quant"))};
-    become(node, without(layer->op, "Integer"), {dequantized(node, 0), dequantized(node, 3, layer->is("ConvInteger") ? 0 : -1)}, 6);
+    node = {"",
+            {in[0], scales->inputs[swapped], in[2], in[1], scales->inputs[1 - swapped], in[3]},
+            node.outputs,
+            layer->attributes,
+            editor.fresh(without(layer->name, "_quant"))};
+    become(node, without(layer->op, "Integer"),
+           {dequantized(node, 0), dequantized(node, 3, layer->is("ConvInteger") ? 0 : -1)}, 6);
   }
 
   // DQ(Gather(table)) becomes Gather(DQ(table)), which makes the table a weight like any other.
@@ -181,7 +187,8 @@ Names safe_to_mark(const Model& model) {
     if (!(quantized ? is_q(&node) : is_layer(node))) continue;
     const std::string& tensor = node.inputs[0];
     // Between a DQ and a Q with only moves between, an engine keeps the integers.
-    if (facts.index.producer(tensor) == nullptr || facts.is_fixed(node, 0) || facts.dequantizer(node, 0) != nullptr) continue;
+    if (facts.index.producer(tensor) == nullptr || facts.is_fixed(node, 0) || facts.dequantizer(node, 0) != nullptr)
+      continue;
     if (!facts.index.outputs.contains(tensor) && !std::ranges::contains(tensors, tensor)) tensors.push_back(tensor);
   }
   return tensors;

@@ -65,7 +65,9 @@ struct Lister {
       const Tally& tally = blame.sources[id].tally;
       const double loss = tally.rounding + tally.clipping;
       weights_noise += source.weights_noise;
-      (source.kind == Kind::weights ? row.weights : source.kind == Kind::half ? row.fp16 : row.rounding) += tally.rounding;
+      (source.kind == Kind::weights ? row.weights
+       : source.kind == Kind::half  ? row.fp16
+                                    : row.rounding) += tally.rounding;
       (source.kind == Kind::half ? row.fp16 : row.clipping) += tally.clipping;
       if (source.kind == Kind::weights || tally.count == 0) continue;
       const bool overflows = source.kind == Kind::half && tally.clipped > 0;
@@ -102,7 +104,8 @@ void list_layers(Comparison& comparison, const Model& reference, const Alignment
     if (has_partner) paired.insert(alignment.name_of(node));
     if (is_layer(node) && !has_partner) comparison.only_in_other.push_back(node.name);
     if (!is_layer(node) && !sources.contains(node.name)) return;
-    LayerError& row = comparison.layers.emplace_back(alignment.name_of(node), has_partner ? alignment.pairs.at(node.name)->op : node.op);
+    LayerError& row = comparison.layers.emplace_back(alignment.name_of(node),
+                                                     has_partner ? alignment.pairs.at(node.name)->op : node.op);
     row.precision = alignment.precisions.contains(node.name) ? alignment.precisions.at(node.name) : "fp32";
     lister.add_sources(row, sources[node.name]);
     if (const auto found = blame.nodes.find(node.name); found != blame.nodes.end()) {
@@ -110,7 +113,8 @@ void list_layers(Comparison& comparison, const Model& reference, const Alignment
       row.confirmed = found->second.confirmed;
       row.alone_db = decibels(found->second.loss);
     }
-    if (measured.drifts.contains(node.name)) row.accumulated_db = measured.drifts.at(node.name).sqnr_db(alignment.rescaled);
+    if (measured.drifts.contains(node.name))
+      row.accumulated_db = measured.drifts.at(node.name).sqnr_db(alignment.rescaled);
   });
   for_each_node(reference.graph, [&](const Node& node) {
     if (is_layer(node) && !paired.contains(node.name)) comparison.only_in_reference.push_back(node.name);

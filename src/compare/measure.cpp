@@ -27,7 +27,8 @@ Measured measure(const Subject& subject, const std::vector<OutputView>& views, c
     std::vector<OutputTally> tallies;
     double loss = 0;
     for (size_t i = 0; i < views.size(); ++i) {
-      tallies.push_back(tally_output(views[i], outcome.want[i], outcome.got[i], samples.data.label(samples.fit[place]), options));
+      tallies.push_back(
+          tally_output(views[i], outcome.want[i], outcome.got[i], samples.data.label(samples.fit[place]), options));
       if (i < subject.views.size()) loss += typical_loss(views[i], tallies[i].difference);
     }
     return [&, place, loss, tallies = std::move(tallies), drifts = std::move(outcome.drifts)] {
@@ -87,7 +88,8 @@ Taps choose_taps(const Subject& subject, const Alignment& alignment) {
 std::vector<OutputView> all_views(const Subject& subject) {
   std::vector<OutputView> views = subject.views;
   for (const Value& output : subject.model.graph.outputs) {
-    if (output.type != DType::unknown && output.type != DType::string && !std::ranges::contains(views, output.name, &OutputView::name))
+    if (output.type != DType::unknown && output.type != DType::string &&
+        !std::ranges::contains(views, output.name, &OutputView::name))
       views.push_back({output.name});
   }
   return views;
@@ -97,7 +99,8 @@ Sample translated(const Sample& sample, const Model& from, const Model& to) {
   Sample result;
   for (size_t i = 0; i < to.graph.inputs.size(); ++i) {
     const Value& input = to.graph.inputs[i];
-    result[input.name] = cast(sample.at(sample.contains(input.name) ? input.name : from.graph.inputs.at(i).name), input.type);
+    result[input.name] =
+        cast(sample.at(sample.contains(input.name) ? input.name : from.graph.inputs.at(i).name), input.type);
   }
   return result;
 }
@@ -118,13 +121,16 @@ Measured measure_models(const Subject& subject, const Alignment& alignment, cons
     std::vector<Tensor> kept(outcome.drifts.size());
     // In a loop's body, the first turn counts.
     outcome.want = sessions[0]->run(sample, [&](size_t id, std::span<const Tensor> read) {
-      if (id < kept.size() && kept[id].type == DType::unknown) kept[id] = make_tensor(read[0].shape, to_vector<float>(read[0]));
+      if (id < kept.size() && kept[id].type == DType::unknown)
+        kept[id] = make_tensor(read[0].shape, to_vector<float>(read[0]));
       return Tensor{};
     });
-    outcome.got = sessions[1]->run(translated(sample, subject.model, alignment.simulated), [&](size_t id, std::span<const Tensor> read) {
-      if (id < kept.size()) outcome.drifts[id].add(drift_of(std::exchange(kept[id], {}), read[0], taps.channels[id]));
-      return Tensor{};
-    });
+    outcome.got = sessions[1]->run(
+        translated(sample, subject.model, alignment.simulated), [&](size_t id, std::span<const Tensor> read) {
+          if (id < kept.size())
+            outcome.drifts[id].add(drift_of(std::exchange(kept[id], {}), read[0], taps.channels[id]));
+          return Tensor{};
+        });
     return outcome;
   });
 }
@@ -142,7 +148,8 @@ Measured measure_saved(const Subject& subject, const Model& model, const Saved& 
     Outcome outcome{session.run(sample)};
     for (size_t i = 0; i < names.size(); ++i) {
       const Tensor& want = outcome.want[i];
-      if (!given.contains(names[i])) fail("{} lacks '{}' for this sample. Save the outputs again.", options.outputs.string(), names[i]);
+      if (!given.contains(names[i]))
+        fail("{} lacks '{}' for this sample. Save the outputs again.", options.outputs.string(), names[i]);
       Tensor& got = outcome.got.emplace_back(given.at(names[i]));
       if (got.shape.size() != want.shape.size() && got.size() == want.size()) got.shape = want.shape;
       if (i >= views.size()) outcome.drifts.push_back(drift_of(want, cast(got, DType::f32)));

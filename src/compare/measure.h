@@ -11,7 +11,7 @@ namespace tare {
 
 struct Measured {
   std::vector<OutputError> outputs;
-  std::vector<double> losses;                      // beside the subject's samples; negative for one that was skipped
+  std::vector<double> losses;                     // beside the subject's samples; negative for one that was skipped
   std::unordered_map<std::string, Drift> drifts;  // by the other's node name or, of saved outputs, by tensor
 };
 

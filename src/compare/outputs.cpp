@@ -55,7 +55,8 @@ OutputError::Picture picture_of(const OutputView& view, const Tensor& want, cons
   int64_t most = -1;
   for (int64_t top = 0; top + rows <= height; top += rows) {
     for (int64_t left = 0; left + columns <= width; left += columns) {
-      OutputError::Picture picture{static_cast<int>(columns), static_cast<int>(rows), tile(a, top, left), tile(b, top, left)};
+      OutputError::Picture picture{static_cast<int>(columns), static_cast<int>(rows), tile(a, top, left),
+                                   tile(b, top, left)};
       int64_t error = 0;
       for (size_t i = 0; i < picture.actual.size(); ++i) error += std::abs(picture.actual[i] - picture.expected[i]);
       if (error > most) most = error, best = std::move(picture);
@@ -68,13 +69,16 @@ OutputError::Picture picture_of(const OutputView& view, const Tensor& want, cons
 std::string colour_shift(const std::vector<double>& rgb) {
   if (rgb.size() != 3 && rgb.size() != 1) return "";
   const double mean = std::ranges::fold_left(rgb, 0.0, std::plus{}) / static_cast<double>(rgb.size());
-  const size_t odd = std::ranges::max_element(rgb, {}, [&](double shift) { return std::abs(shift - mean); }) - rgb.begin();
+  const size_t odd =
+      std::ranges::max_element(rgb, {}, [&](double shift) { return std::abs(shift - mean); }) - rgb.begin();
   const double apart = 1.5 * (rgb[odd] - mean);  // from the other two
   if (std::max(std::abs(apart), std::abs(mean)) < 0.5) return "";
   if (std::abs(apart) < std::max(0.5, std::abs(mean) / 2))
-    return fmt::format("{}: all channels are {:.1f} levels {}", mean < 0 ? "darker" : "brighter", std::abs(mean), mean < 0 ? "low" : "high");
+    return fmt::format("{}: all channels are {:.1f} levels {}", mean < 0 ? "darker" : "brighter", std::abs(mean),
+                       mean < 0 ? "low" : "high");
   constexpr std::array names{"red", "green", "blue"}, opposites{"cyan", "magenta", "yellow"};
-  return fmt::format("{}: {} is {:.1f} levels {}", apart < 0 ? opposites[odd] : names[odd], names[odd], std::abs(apart), apart < 0 ? "low" : "high");
+  return fmt::format("{}: {} is {:.1f} levels {}", apart < 0 ? opposites[odd] : names[odd], names[odd], std::abs(apart),
+                     apart < 0 ? "low" : "high");
 }
 
 }  // namespace
@@ -98,7 +102,8 @@ OutputTally tally_output(const OutputView& view, const Tensor& want, const Tenso
                          const CompareOptions& options) {
   OutputTally tally{.difference = difference_of(view, want, got), .elements = static_cast<uint64_t>(want.size())};
   tally.worst = {{sample, fidelity_of(view, tally.difference).sqnr_db}};
-  if (options.atol || options.rtol) tally.beyond = count_beyond(want, got, options.atol.value_or(0), options.rtol.value_or(0));
+  if (options.atol || options.rtol)
+    tally.beyond = count_beyond(want, got, options.atol.value_or(0), options.rtol.value_or(0));
   if (want.shape != got.shape || want.size() == 0) return tally;
   const Tensor a = cast(want, DType::f32), b = cast(got, DType::f32);
   add_shifts(tally, view, a, b);

@@ -102,14 +102,16 @@ struct Pairer {
     if (writer == nullptr) {
       const auto &mine = other.model.graph.inputs, &theirs = reference.model.graph.inputs;
       const size_t place = std::ranges::find(mine, tensor, &Value::name) - mine.begin();
-      if (place == mine.size() || std::ranges::contains(theirs, tensor, &Value::name)) return place < mine.size() ? tensor : "";
+      if (place == mine.size() || std::ranges::contains(theirs, tensor, &Value::name))
+        return place < mine.size() ? tensor : "";
       return place < theirs.size() ? theirs[place].name : "";
     }
     if (const auto found = pairs.find(writer->name); found != pairs.end()) {
       const size_t place = std::ranges::find(writer->outputs, tensor) - writer->outputs.begin();
       return place < found->second->outputs.size() ? found->second->outputs[place] : "";
     }
-    const bool added = is_optional(*writer) || (writer->is_any({"Mul", "Add", "Sub"}) && other.model.constant(*writer, 1) != nullptr);
+    const bool added =
+        is_optional(*writer) || (writer->is_any({"Mul", "Add", "Sub"}) && other.model.constant(*writer, 1) != nullptr);
     return added ? counterpart(writer->inputs[0]) : "";
   }
 
@@ -132,7 +134,8 @@ struct Pairer {
 
 std::vector<float> weight_rows(const Model& model, const Node& layer) {
   const Tensor* weight = is_layer(layer) ? model.constant(layer, 1) : nullptr;
-  const auto layout = weight != nullptr && weight->type == DType::f32 ? weight_layout(layer, weight->shape) : std::nullopt;
+  const auto layout =
+      weight != nullptr && weight->type == DType::f32 ? weight_layout(layer, weight->shape) : std::nullopt;
   return layout ? to_rows(*layout, weight->values()) : std::vector<float>{};
 }
 

@@ -115,8 +115,10 @@ Saved open_saved(const fs::path& path) {
     if (saved.size == 0) fail("{}: holds no samples. Save the file again.", path.string());
     return saved;
   } catch (const Json::exception& problem) {
-    fail("{}: is not what Polygraphy's --save-inputs or --save-outputs, or trtexec's --exportOutput, writes ({}). Save it again.",
-         path.string(), std::string_view(problem.what()).substr(0, 200));
+    fail(
+        "{}: is not what Polygraphy's --save-inputs or --save-outputs, or trtexec's --exportOutput, writes ({}). Save "
+        "it again.",
+        path.string(), std::string_view(problem.what()).substr(0, 200));
   }
 }
 

@@ -43,7 +43,9 @@ float fill_error(const Source& source, const Tensor& shown, std::span<float> err
   }
   const Levels grid = grid_for(source, x);
   const size_t channels = grid.scales.size();
-  const size_t run = channels == 1 ? x.size() : element_count(std::span(shown.shape).subspan(positive_axis(grid.axis, shown.shape.size()) + 1));
+  const size_t run =
+      channels == 1 ? x.size()
+                    : element_count(std::span(shown.shape).subspan(positive_axis(grid.axis, shown.shape.size()) + 1));
   const float floor = source.floor, ceiling = source.ceiling;
   for (size_t start = 0; start < x.size(); start += run) {
     const float scale = grid.scales[start / run % channels], zero = grid.zeros[start / run % channels];
@@ -59,7 +61,9 @@ float fill_error(const Source& source, const Tensor& shown, std::span<float> err
 
 }  // namespace
 
-void write_error(const Source& source, const Tensor& shown, std::span<float> error) { fill_error(source, shown, error); }
+void write_error(const Source& source, const Tensor& shown, std::span<float> error) {
+  fill_error(source, shown, error);
+}
 
 Tally tally_error(const Source& source, const Tensor& shown, const Tensor& gradient) {
   const size_t count = shown.size();
@@ -84,8 +88,14 @@ Tally tally_error(const Source& source, const Tensor& shown, const Tensor& gradi
       low = value < low ? value : low;
       high = value > high ? value : high;
     }
-    tally = {tally.count, tally.signal + signal, tally.noise + noise, tally.clipped + clipped,
-             tally.rounding + rounding, tally.clipping + clipping, low, high};
+    tally = {tally.count,
+             tally.signal + signal,
+             tally.noise + noise,
+             tally.clipped + clipped,
+             tally.rounding + rounding,
+             tally.clipping + clipping,
+             low,
+             high};
   }
   return tally;
 }

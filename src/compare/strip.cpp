@@ -49,18 +49,20 @@ std::optional<Levels> grid_of(const Model& model, const Node& q) {
       {DType::u8, {0, 255}}, {DType::i8, {-128, 127}}, {DType::u16, {0, 65535}}, {DType::i16, {-32768, 32767}}};
   if (!limits.contains(type)) return {};
   Levels grid{to_vector<float>(*scale), zero != nullptr ? to_vector<float>(*zero) : std::vector<float>{}, 0,
-            limits.at(type).first, limits.at(type).second};
+              limits.at(type).first, limits.at(type).second};
   grid.zeros.resize(grid.scales.size());
   if (grid.scales.size() > 1) grid.axis = q.integer("axis", 1);
   return grid;
 }
 
-bool casts_to(const Node& node, DType type) { return node.is("Cast") && node.integer("to", 0) == static_cast<int64_t>(type); }
+bool casts_to(const Node& node, DType type) {
+  return node.is("Cast") && node.integer("to", 0) == static_cast<int64_t>(type);
+}
 
 struct Stripper {
   const Model& model;  // as it was
   const Index index{model.graph};
-  std::unordered_set<std::string> widened;          // were integers or FP16
+  std::unordered_set<std::string> widened;            // were integers or FP16
   std::unordered_map<std::string, Levels> grid_held;  // tensors whose values all lie on this grid
   std::vector<Source> sources;
 
@@ -69,7 +71,8 @@ struct Stripper {
     return !index.outputs.contains(tensor) && std::ranges::all_of(index.readers(tensor), [&](const Index::Use& use) {
       const Node& node = *use.node;
       if (node.is_any({"Shape", "Size"}) || casts_to(node, DType::f32) || (is_dq(&node) && use.input == 0)) return true;
-      return (moves_data(node) || node.is_any({"Resize", "Pad", "Relu"})) && use.input == 0 && only_widened(node.outputs[0]);
+      return (moves_data(node) || node.is_any({"Resize", "Pad", "Relu"})) && use.input == 0 &&
+             only_widened(node.outputs[0]);
     });
   }
 
@@ -94,7 +97,8 @@ struct Stripper {
     const auto become_identity = [&] { node = {"Identity", {first}, {node.outputs[0]}, {}, node.name}; };
     if (const auto source = source_of(node)) {
       // A Q that repeats the one before it changes nothing.
-      const bool repeats = source->kind == Source::Kind::integer && grid_held.contains(first) && grid_held[first] == source->grid;
+      const bool repeats =
+          source->kind == Source::Kind::integer && grid_held.contains(first) && grid_held[first] == source->grid;
       if (!repeats && !model.constants.contains(first)) stripped.sources.push_back(*source);
       if (source->kind == Source::Kind::integer) grid_held[source->tensor] = source->grid;
       widened.insert(source->tensor);

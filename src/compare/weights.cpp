@@ -59,9 +59,11 @@ struct Restorer {
   Editor editor{model};
   std::unordered_map<std::string, const Node*> folded;
 
-  void cancel_mean(const Node& layer, const WeightLayout& layout, const Values& own, const Values& exact, Values& bias) const {
+  void cancel_mean(const Node& layer, const WeightLayout& layout, const Values& own, const Values& exact,
+                   Values& bias) const {
     const auto mean = means.find(layer.name);
-    if (mean == means.end() || std::ssize(mean->second) != layout.groups * layout.inputs || layer.is("ConvTranspose")) return;
+    if (mean == means.end() || std::ssize(mean->second) != layout.groups * layout.inputs || layer.is("ConvTranspose"))
+      return;
     for (int64_t i = 0; i < std::ssize(own); ++i) {
       const int64_t row = i / layout.row_size(), input = i % layout.row_size() / layout.taps;
       bias[row] += (own[i] - exact[i]) * mean->second[row / layout.outputs * layout.inputs + input];
@@ -84,8 +86,11 @@ struct Restorer {
     } else {
       const auto from = bias_of(alignment.folded, plain, layout.rows()), to = bias_of(reference, theirs, layout.rows());
       for (int64_t row = 0; row < layout.rows(); ++row) {
-        const auto part = [&](auto& values) { return std::span(values).subspan(row * layout.row_size(), layout.row_size()); };
-        const double along = dot(part(own), part(own_folded)), undo = along != 0 ? dot(part(own), part(own)) / along : 1;
+        const auto part = [&](auto& values) {
+          return std::span(values).subspan(row * layout.row_size(), layout.row_size());
+        };
+        const double along = dot(part(own), part(own_folded)),
+                     undo = along != 0 ? dot(part(own), part(own)) / along : 1;
         for (float& value : part(exact)) value *= undo;
         if (bias && from && to) (*bias)[row] += undo * ((*to)[row] - (*from)[row]);
       }
@@ -93,7 +98,9 @@ struct Restorer {
     const double bias_noise = bias ? noise_of(*bias, *bias_of(model, layer, layout.rows())) : 0;
     const double noise = noise_of(exact, own);
     layer.inputs = {layer.inputs[0], editor.constant("exact", make_tensor(shape, from_rows(layout, exact))),
-                    bias ? editor.constant("exact", make_tensor({layout.rows()}, *bias)) : layer.has_input(2) ? layer.inputs[2] : ""};
+                    bias                 ? editor.constant("exact", make_tensor({layout.rows()}, *bias))
+                    : layer.has_input(2) ? layer.inputs[2]
+                                         : ""};
     if (layer.inputs[2].empty()) layer.inputs.pop_back();
     return noise > 1e-12 ? noise : bias_noise;
   }
@@ -102,7 +109,9 @@ struct Restorer {
     double noise = 0;
     for (size_t i = 0; i < node.inputs.size() && !alignment.rescaled; ++i) {
       const Tensor *own = model.constant(node, i), *exact = reference.constant(theirs, i);
-      if (own == nullptr || exact == nullptr || own->type != DType::f32 || exact->type != DType::f32 || own->size() != exact->size()) continue;
+      if (own == nullptr || exact == nullptr || own->type != DType::f32 || exact->type != DType::f32 ||
+          own->size() != exact->size())
+        continue;
       // A mask's huge values would drown all else in the difference.
       if (!std::ranges::all_of(exact->values(), [](float value) { return std::abs(value) <= largest_half; })) continue;
       noise += noise_of(exact->values(), own->values());
@@ -116,12 +125,19 @@ struct Restorer {
     for (const Node& node : graph.nodes) {
       Node& exact = nodes.emplace_back(node);
       const auto pair = alignment.pairs.find(node.name);
-      if (pair == alignment.pairs.end() || node.outputs.size() != 1 || node.is_any({"Resize", "Range", "Less", "Greater", "Equal", "Clip"})) continue;
-      const double noise = is_layer(node) ? restore_layer(exact, *pair->second) : restore_constants(exact, *pair->second);
+      if (pair == alignment.pairs.end() || node.outputs.size() != 1 ||
+          node.is_any({"Resize", "Range", "Less", "Greater", "Equal", "Clip"}))
+        continue;
+      const double noise =
+          is_layer(node) ? restore_layer(exact, *pair->second) : restore_constants(exact, *pair->second);
       if (!(noise > 1e-12)) continue;
       const std::string twin = editor.add(nodes, "twin", node.op, node.inputs, node.attributes);
       const std::string error = editor.add(nodes, "error", "Sub", {twin, node.outputs[0]});
-      sources.push_back({.kind = Source::Kind::weights, .tensor = node.outputs[0], .shown = error, .weights_noise = noise, .node = node.name});
+      sources.push_back({.kind = Source::Kind::weights,
+                         .tensor = node.outputs[0],
+                         .shown = error,
+                         .weights_noise = noise,
+                         .node = node.name});
     }
     graph.nodes = std::move(nodes);
   }
@@ -134,7 +150,8 @@ bool differs_by_gains(const Model& reference, const Node& first, const Model& ot
   if (own.empty() || exact.size() != own.size()) return false;
   const double noise = noise_of(exact, own);
   const WeightLayout layout = *weight_layout(second, other.constant(second, 1)->shape);
-  return noise > 0.002 && layout.row_size() > 4 && noise_of(with_gains(exact, own, layout), own) < std::min(noise / 10, 0.01);
+  return noise > 0.002 && layout.row_size() > 4 &&
+         noise_of(with_gains(exact, own, layout), own) < std::min(noise / 10, 0.01);
 }
 
 Clean clean_model(const Model& reference, const Alignment& alignment,

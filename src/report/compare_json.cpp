@@ -24,7 +24,9 @@ constexpr unsigned char script[] = {
 
 Json maybe(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
-std::string base64(const std::vector<uint8_t>& bytes) { return absl::Base64Escape(std::string(bytes.begin(), bytes.end())); }
+std::string base64(const std::vector<uint8_t>& bytes) {
+  return absl::Base64Escape(std::string(bytes.begin(), bytes.end()));
+}
 
 Json output_json(const OutputError& output, bool pictures) {
   Json worst = Json::array();
@@ -47,25 +49,28 @@ Json output_json(const OutputError& output, bool pictures) {
             {"worst_samples", worst},
             {"mean_shift", output.mean_shift}};
   if (const auto& [width, height, expected, actual] = output.picture; pictures && width > 0)
-    json["picture"] = {{"width", width}, {"height", height}, {"expected", base64(expected)}, {"actual", base64(actual)}};
+    json["picture"] = {
+        {"width", width}, {"height", height}, {"expected", base64(expected)}, {"actual", base64(actual)}};
   return json;
 }
 
 Json layer_json(const LayerError& layer, bool pictures) {
-  Json json{{"name", layer.name},
-            {"op", layer.op},
-            {"position", layer.position},
-            {"precision", layer.precision},
-            {"reason", layer.reason},
-            {"share", layer.share},
-            {"confirmed", layer.confirmed},
-            {"from", {{"rounding", layer.rounding}, {"clipping", layer.clipping}, {"weights", layer.weights}, {"fp16", layer.fp16}}},
-            {"alone_db", maybe(layer.alone_db)},
-            {"added_db", maybe(layer.added_db)},
-            {"activation_db", maybe(layer.activation_db)},
-            {"weights_db", maybe(layer.weights_db)},
-            {"accumulated_db", maybe(layer.accumulated_db)},
-            {"activation", nullptr}};
+  Json json{
+      {"name", layer.name},
+      {"op", layer.op},
+      {"position", layer.position},
+      {"precision", layer.precision},
+      {"reason", layer.reason},
+      {"share", layer.share},
+      {"confirmed", layer.confirmed},
+      {"from",
+       {{"rounding", layer.rounding}, {"clipping", layer.clipping}, {"weights", layer.weights}, {"fp16", layer.fp16}}},
+      {"alone_db", maybe(layer.alone_db)},
+      {"added_db", maybe(layer.added_db)},
+      {"activation_db", maybe(layer.activation_db)},
+      {"weights_db", maybe(layer.weights_db)},
+      {"accumulated_db", maybe(layer.accumulated_db)},
+      {"activation", nullptr}};
   if (!layer.activation) return json;
   const LayerError::Activation& a = *layer.activation;
   json["activation"] = {{"name", a.name},       {"range", {a.low, a.high}}, {"values", {a.lowest, a.highest}},
@@ -105,11 +110,14 @@ std::string to_html(const Comparison& comparison) {
   json["int8_share"] = maybe(comparison.int8_share);
   json["trade_off"] = Json::array();
   for (const TradeOff& point : comparison.trade_off)
-    json["trade_off"].push_back({{"share", point.int8_share}, {"sqnr_db", point.sqnr_db}, {"measured", point.measured}});
+    json["trade_off"].push_back(
+        {{"share", point.int8_share}, {"sqnr_db", point.sqnr_db}, {"measured", point.measured}});
   // Without a '<', no name can end the element that holds the data. The script puts names into the page only as text.
-  const std::string data = absl::StrReplaceAll(json.dump(-1, ' ', false, Json::error_handler_t::replace), {{"<", "\\u003c"}});
+  const std::string data =
+      absl::StrReplaceAll(json.dump(-1, ' ', false, Json::error_handler_t::replace), {{"<", "\\u003c"}});
   const auto text = [](const unsigned char* bytes) { return std::string_view(reinterpret_cast<const char*>(bytes)); };
-  return absl::StrReplaceAll(text(page), {{"/*style*/", text(style)}, {"/*data*/", data}, {"/*script*/", text(script)}});
+  return absl::StrReplaceAll(text(page),
+                             {{"/*style*/", text(style)}, {"/*data*/", data}, {"/*script*/", text(script)}});
 }
 
 }  // namespace tare

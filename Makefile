@@ -2,6 +2,7 @@
 TARE_ENV ?= $(CURDIR)/.env
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 TENSORRT_RTX := 1.7.1.116
+POLYGRAPHY := 0.53.6
 JOBS ?= $(shell nproc)
 export PATH := $(TARE_ENV)/bin:$(PATH)
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_mtime,include_file_ctime
@@ -31,7 +32,7 @@ archive: build
 demo: build
 	build/tare quantize examples/upscaler/upscaler.onnx --data examples/upscaler/images -o build/upscaler.int8.onnx
 
-test: python $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX)
+test: python $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX) $(TARE_ENV)/.polygraphy-$(POLYGRAPHY)
 	cmake --build build -j $(JOBS)
 	build/tare_tests --gtest_brief=1
 	python -m pytest -q -rs -m "not full"
@@ -74,4 +75,8 @@ $(TARE_ENV)/.ready: $(if $(filter file,$(origin TARE_ENV)),environment.yml)
 # NVIDIA's builder runs without a GPU and judges the TensorRT rules and outputs in the tests. It is for x86-64 only.
 $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX): | $(TARE_ENV)/.ready
 	python -m pip install -q "tensorrt-rtx==$(TENSORRT_RTX); platform_machine == 'x86_64'"
+	touch "$@"
+
+$(TARE_ENV)/.polygraphy-$(POLYGRAPHY): | $(TARE_ENV)/.ready
+	python -m pip install -q "polygraphy==$(POLYGRAPHY)"
 	touch "$@"

@@ -33,6 +33,7 @@ Json skeleton_of(const fs::path& path) {
 
 Tensor array_at(const fs::path& path, size_t offset, size_t length, const std::string& name) {
   const std::string label = fmt::format("{}: '{}'", path.string(), name);
+  if (length > fs::file_size(path)) fail("{} is cut short. Save the file again.", label);
   std::string text(length, '\0'), bytes;
   std::ifstream file(path, std::ios::binary);
   if (!file.seekg(offset).read(text.data(), length) || !absl::Base64Unescape(text, &bytes))

@@ -79,7 +79,8 @@ Tally tally_error(const Source& source, const Tensor& shown, const Tensor& gradi
     for (size_t i = start; i < end; ++i) {
       const float raised = x[i] > floor ? x[i] : floor, meant = raised < ceiling ? raised : ceiling;
       const float value = std::abs(meant) < INFINITY ? meant : 0, finite = std::abs(e[i]) < INFINITY ? e[i] : 0;
-      const float beyond = std::abs(e[i]) > limit ? 1 : 0;
+      // A grid that is too wide to stand for its Clip lets values through, which is not clipping.
+      const float beyond = (x[i] > ceiling ? -e[i] : std::abs(e[i])) > limit ? 1 : 0;
       signal += value * value;
       noise += finite * finite;
       clipped += beyond;

@@ -264,7 +264,7 @@ def test_bad_input_is_named(tare, versions, tmp_path):
     assert "nothing to compare it with" in message(versions.float)
     assert "only one of" in message(versions.float, versions.qdq, "--table", "t")
     assert str(versions.qdq) in message(versions.float, versions.qdq, "--report", versions.qdq)
-    assert "none of image" in message(versions.qdq, "--output-kind", "sound")
+    assert "give image" in message(versions.qdq, "--output-kind", "sound")
     onnx.save(model("(float[2] a, float[2] c) => (float[2] y)", "y = Add(a, c)"), tmp_path / "two.onnx")
     assert "two.onnx: its inputs are" in message(versions.float, tmp_path / "two.onnx")
     for content, words in {

@@ -104,6 +104,10 @@ struct Comparison {
 
 Comparison compare(const ModelSource& model, const CompareOptions& options);
 
+// For the report of `quantize`: its result, with each layer's reason and the trade-off, and the outputs' figures as it
+// measured them on the samples kept out of fitting.
+Comparison compare(const ModelSource& model, const QuantizeOptions& options, const QuantizeResult& result);
+
 // Writes a copy whose further outputs are the inner tensors that an engine can give out without undoing a fusion.
 // Returns their names.
 std::vector<std::string> mark_outputs(const ModelSource& model, const std::filesystem::path& output);

@@ -143,10 +143,7 @@ Model other_model(Comparison& result, const Given& given, const Subject& subject
   return with_table(subject.model, table);
 }
 
-}  // namespace
-
-Comparison compare(const ModelSource& model, const CompareOptions& options) {
-  const Given given = open_given(model, options);
+Comparison compare_given(const Given& given, const CompareOptions& options) {
   Comparison result{.reference = given.path, .preprocessing = given.data.preprocessing};
   if (!given.other && !given.saved && options.table.empty() && !is_rounded(given.model)) {
     if (options.save_inputs.empty()) {
@@ -183,6 +180,49 @@ Comparison compare(const ModelSource& model, const CompareOptions& options) {
   if (!options.json.empty()) write_file(options.json, to_json(result));
   if (!options.report.empty()) write_file(options.report, to_html(result));
   return result;
+}
+
+void add_choices(Comparison& comparison, const QuantizeResult& result) {
+  for (OutputError& output : comparison.outputs) {
+    const auto held = std::ranges::find(result.outputs, output.name, &Fidelity::name);
+    if (held != result.outputs.end()) static_cast<Fidelity&>(output) = *held;
+  }
+  for (LayerError& layer : comparison.layers) {
+    if (result.fp32_nodes.contains(layer.name)) layer.reason = result.fp32_nodes.at(layer.name);
+    const auto choice = std::ranges::find(result.layers, layer.name, &LayerChoice::name);
+    if (choice != result.layers.end())
+      std::tie(layer.precision, layer.reason) = std::tie(choice->precision, choice->reason);
+  }
+  comparison.preprocessing.push_back(fmt::format("The outputs' figures are from the {} kept out of fitting.",
+                                                 plural(result.samples_held_out, "sample")));
+  comparison.warnings = result.warnings;
+  comparison.diagnosis.insert(comparison.diagnosis.begin(), fmt::format("Budget: {}.", result.budget));
+  comparison.remedy.clear();
+  comparison.checked = result.budget_binds || !result.passed();
+  (result.budget_binds ? comparison.failures : comparison.diagnosis).append_range(result.misses);
+  for (const Finding& finding : result.findings) comparison.failures.push_back(finding.reason);
+  comparison.int8_share = result.int8_share;
+  comparison.trade_off = result.trade_off;
+}
+
+}  // namespace
+
+Comparison compare(const ModelSource& model, const CompareOptions& options) {
+  return compare_given(open_given(model, options), options);
+}
+
+Comparison compare(const ModelSource& model, const QuantizeOptions& given, const QuantizeResult& result) {
+  CompareOptions options{.data = given.data,
+                         .samples = 32,
+                         .output_kinds = given.output_kinds,
+                         .pictures = true,
+                         .runtime = given.runtime};
+  Given both = open_given(model, options);
+  both.other = *result.model;
+  options.other = result.output.empty() ? "the quantized model" : result.output;
+  Comparison comparison = compare_given(both, options);
+  add_choices(comparison, result);
+  return comparison;
 }
 
 Names mark_outputs(const ModelSource& source, const fs::path& output) {

@@ -40,6 +40,7 @@ void add_quantize(CLI::App& app, Action& action) {
   add_calibration_options(command, options.method, options.samples);
   add_output_kind_option(command, options.output_kinds);
   command.add_option("--json", options.json, "Write all that is printed, and every layer, to this file");
+  command.add_option("--report", options.report, "Write a report as one HTML file");
   add_data_options(command, options.data);
   add_runtime_options(command, options.runtime);
   command.callback([&action] {

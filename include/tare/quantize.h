@@ -52,7 +52,8 @@ struct QuantizeOptions {
   std::vector<std::string> keep_float;             // node names, globs or operator types
   std::map<std::string, OutputKind> output_kinds;  // by output; the empty name stands for all
   std::filesystem::path plan, save_plan;
-  std::filesystem::path json;  // gets `to_json` of the result
+  std::filesystem::path json;    // gets `to_json` of the result
+  std::filesystem::path report;  // gets the HTML report of tare/compare.h
   Runtime runtime;
 };
 

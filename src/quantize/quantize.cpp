@@ -14,6 +14,7 @@
 #include "quantize/repairs.h"
 #include "quantize/search.h"
 #include "stats/error_measure.h"
+#include "tare/compare.h"
 
 namespace tare {
 namespace {
@@ -50,7 +51,7 @@ std::vector<fs::path> check_outputs(const Model& model, const Dataset& data, con
   read.append_range(model.files);
   std::vector<fs::path> taken = read;
   if (!options.plan.empty()) taken.push_back(options.plan);
-  for (const fs::path& output : {options.output, options.json, options.save_plan}) {
+  for (const fs::path& output : {options.output, options.json, options.save_plan, options.report}) {
     if (output.empty()) continue;
     check_output(output, taken);
     const fs::path full = fs::weakly_canonical(fs::absolute(output));
@@ -188,6 +189,7 @@ QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& option
   if (!options.output.empty()) outcome.candidate.file->commit();
   if (!options.save_plan.empty()) write_file(options.save_plan, plan_text(result));
   if (!options.json.empty()) write_file(options.json, to_json(result));
+  if (!options.report.empty()) write_file(options.report, to_html(compare(source, options, result)));
   return result;
 }
 

@@ -80,6 +80,11 @@ struct Charger {
   // Replaces the guess that a Q stands for a Relu by what the float model has there.
   void settle_clamp(Source& source) const {
     const Node* maker = writer(source.shown, [&](const Node& node) { return !is_paired(node) && !is_layer(node); });
+    if (maker != nullptr && is_paired(*maker) && maker->is_any({"Relu", "Clip"}) && !maker->has_input(2) &&
+        alignment.pairs.at(maker->name)->has_input(2) && source.grid.scales.size() == 1) {
+      source.ceiling = source.grid.high();  // the Q has taken over the Clip's upper bound
+      return;
+    }
     if (source.floor != 0 || (maker != nullptr && !is_paired(*maker))) return;
     source.floor = -INFINITY;
     source.ceiling = INFINITY;

@@ -45,6 +45,7 @@ struct Blamer {
   Names outputs;  // of the clean model, FP32
   std::vector<const OutputView*> views;
   Blame blame{std::vector<SourceBlame>(clean.sources.size())};
+  double weights_factor = 1;  // on the loss
 
   Sample feed(const Sample& sample) const { return translated(sample, subject.model, clean.model); }
 
@@ -126,6 +127,18 @@ struct Blamer {
                     });
   }
 
+  // Where the clean model keeps rounded weights, its own loss is theirs: the estimates only share that out. What
+  // they are far too small for stays unexplained.
+  void share_out_weights() {
+    const auto is_weights = [&](size_t i) { return clean.sources[i].kind == Source::Kind::weights; };
+    double estimated = 1e-30;
+    for (size_t i = 0; i < clean.sources.size(); ++i) estimated += is_weights(i) ? blame.sources[i].tally.rounding : 0;
+    weights_factor = std::min(blame.unexplained / estimated, 4.0);
+    for (size_t i = 0; i < clean.sources.size(); ++i)
+      blame.sources[i].tally.rounding *= is_weights(i) ? weights_factor : 1;
+    blame.unexplained -= weights_factor * estimated;
+  }
+
   // Gradients cannot see an overflow. The first is put ahead of all else, for a real run to judge; later ones are
   // likely to be the same values again.
   void sum_by_node() {
@@ -165,7 +178,10 @@ struct Blamer {
   std::vector<Tensor> run_alone(const Session& session, const Sample& sample, const std::string& node) const {
     return session.run(sample, [&](size_t id, std::span<const Tensor> shown) {
       if (clean.sources[id].node != node) return make_tensor<float>({}, {0});
-      write_error(clean.sources[id], shown[0], hook_result(shown[0].shape));
+      const std::span<float> error = hook_result(shown[0].shape);
+      write_error(clean.sources[id], shown[0], error);
+      if (clean.sources[id].kind != Source::Kind::weights) return Tensor{};
+      for (float& value : error) value *= static_cast<float>(std::sqrt(weights_factor));
       return Tensor{};
     });
   }
@@ -220,13 +236,17 @@ Blame find_blame(const Subject& subject, const Clean& clean, const Names& partne
   if (blamer.outputs.empty()) return std::move(blamer.blame);
   blamer.blame.samples = std::set(probed.samples.begin(), probed.samples.end()).size();
   blamer.estimate(survey, probed, histograms);
-  blamer.sum_by_node();
 
   Names measured;
   for (const OutputView* view : blamer.views) measured.push_back(view->name);
   const Session reference(with_outputs(subject.model, measured), subject.runtime);
   const Picks confirming = pick_samples(subject, losses, std::min(confirming_samples, losses.size()));
-  blamer.confirm(blamer.to_confirm(), confirming, &reference);
+  if (clean.rounded_weights) {
+    blamer.confirm({}, confirming, &reference);
+    blamer.share_out_weights();
+  }
+  blamer.sum_by_node();
+  blamer.confirm(blamer.to_confirm(), confirming, clean.rounded_weights ? nullptr : &reference);
   for (int round = 0; round < 3 && !blamer.to_confirm().empty(); ++round)
     blamer.confirm(blamer.to_confirm(), confirming, nullptr);
   return std::move(blamer.blame);

@@ -89,9 +89,7 @@ void compare_models(Comparison& result, const Subject& subject, const Model& oth
       fail("nothing in it stands for the first model's '{}'. Give two versions of one model.", view.name);
   }
   const Measured measured = measure_models(subject, alignment, partners, options);
-  std::unordered_map<std::string, std::vector<double>> means;
-  for (const auto& [node, drift] : measured.drifts) means[node] = drift.means();
-  const Clean clean = clean_model(subject.model, alignment, means);
+  const Clean clean = clean_model(subject.model, alignment, measured.drifts);
   const Blame blame =
       find_blame(subject, clean, partners, measured.losses, options.pictures || !options.report.empty());
   result.outputs = measured.outputs;

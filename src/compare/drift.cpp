@@ -31,10 +31,8 @@ std::optional<double> Drift::sqnr_db(bool fitted) const {
   return decibels(std::isfinite(noise) ? noise / signal : INFINITY);
 }
 
-std::vector<double> Drift::means() const {
-  std::vector<double> result;
-  for (const Sums& sums : channels) result.push_back(std::isfinite(sums.y) ? sums.y / count : 0);
-  return result;
+double Drift::mean(size_t channel) const {
+  return std::isfinite(channels[channel].y) ? channels[channel].y / count : 0;
 }
 
 Drift drift_of(const Tensor& want, const Tensor& got, const Shape& channels) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 
 #include "tare/tensor.h"
 
@@ -18,8 +19,10 @@ struct Drift {
   void add(const Drift& other);
   // With `fitted`, after the best gain and offset for each channel. None if nothing was compared.
   std::optional<double> sqnr_db(bool fitted) const;
-  std::vector<double> means() const;  // of y
+  double mean(size_t channel) const;  // of y
 };
+
+using Drifts = std::unordered_map<std::string, Drift>;
 
 // Of FP32 tensors; empty unless they have the same shape. `channels` is as in stats/channels.h.
 Drift drift_of(const Tensor& want, const Tensor& got, const Shape& channels = {});

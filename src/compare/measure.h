@@ -11,8 +11,8 @@ namespace tare {
 
 struct Measured {
   std::vector<OutputError> outputs;
-  std::vector<double> losses;                     // beside the subject's samples; negative for one that was skipped
-  std::unordered_map<std::string, Drift> drifts;  // by the other's node name or, of saved outputs, by tensor
+  std::vector<double> losses;  // beside the subject's samples; negative for one that was skipped
+  Drifts drifts;               // by the other's node name or, of saved outputs, by tensor
 };
 
 // The subject's views, and then plain ones of its outputs that are not measured.

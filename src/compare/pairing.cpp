@@ -10,7 +10,7 @@ namespace {
 
 // Tools exchange these for each other.
 std::string_view family(const Node& node) {
-  return node.is("Gemm") ? "MatMul" : node.is("Upsample") ? "Resize" : std::string_view(node.op);
+  return node.is("Gemm") ? "MatMul" : node.is("Clip") ? "Relu" : std::string_view(node.op);
 }
 
 // Nodes that one model may have and the other not.

@@ -22,23 +22,28 @@ double noise_of(std::span<const float> exact, std::span<const float> rounded) {
   return noise == 0 ? 0 : noise / std::max(dot(exact, exact), 1e-30);
 }
 
+// Calls visit(row, input channel, place) for each weight.
+template <class Visit>
+void for_each_weight(const WeightLayout& layout, const Visit& visit) {
+  for (int64_t row = 0, at = 0; row < layout.rows(); ++row) {
+    const int64_t first = row / layout.outputs * layout.inputs;
+    for (int64_t input = first; input < first + layout.inputs; ++input) {
+      for (int64_t tap = 0; tap < layout.taps; ++tap) visit(row, input, at++);
+    }
+  }
+}
+
 // `rows` with the gains that bring it closest to `target`, by alternating least squares.
 Values with_gains(Values rows, const Values& target, const WeightLayout& layout) {
-  for (int round = 0; round < 8; ++round) {
-    for (const bool by_row : {true, false}) {
-      const auto each = [&](const auto& visit) {
-        for (int64_t row = 0, at = 0; row < layout.rows(); ++row) {
-          const int64_t first = row / layout.outputs * layout.inputs;
-          for (int64_t input = 0; input < layout.inputs; ++input) {
-            for (int64_t tap = 0; tap < layout.taps; ++tap) visit(by_row ? row : first + input, at++);
-          }
-        }
-      };
-      std::vector<double> along(by_row ? layout.rows() : layout.groups * layout.inputs), squares(along.size());
-      each([&](size_t gain, size_t i) { along[gain] += rows[i] * target[i], squares[gain] += rows[i] * rows[i]; });
-      for (size_t i = 0; i < along.size(); ++i) along[i] = squares[i] > 0 ? along[i] / squares[i] : 1;
-      each([&](size_t gain, size_t i) { rows[i] *= along[gain]; });
-    }
+  for (int round = 0; round < 16; ++round) {
+    const bool by_row = round % 2 == 0;
+    std::vector<double> gains(by_row ? layout.rows() : layout.groups * layout.inputs), squares(gains.size());
+    for_each_weight(layout, [&](size_t row, size_t input, size_t i) {
+      gains[by_row ? row : input] += rows[i] * target[i];
+      squares[by_row ? row : input] += rows[i] * rows[i];
+    });
+    for (size_t i = 0; i < gains.size(); ++i) gains[i] = squares[i] > 0 ? gains[i] / squares[i] : 1;
+    for_each_weight(layout, [&](size_t row, size_t input, size_t i) { rows[i] *= gains[by_row ? row : input]; });
   }
   return rows;
 }
@@ -54,20 +59,21 @@ std::optional<Values> bias_of(const Model& model, const Node& layer, int64_t row
 struct Restorer {
   const Model& reference;
   const Alignment& alignment;
-  const std::unordered_map<std::string, std::vector<double>>& means;
+  const Drifts& drifts;
   Model& model;
   Editor editor{model};
   std::unordered_map<std::string, const Node*> folded;
 
-  void cancel_mean(const Node& layer, const WeightLayout& layout, const Values& own, const Values& exact,
-                   Values& bias) const {
-    const auto mean = means.find(layer.name);
-    if (mean == means.end() || std::ssize(mean->second) != layout.groups * layout.inputs || layer.is("ConvTranspose"))
-      return;
-    for (int64_t i = 0; i < std::ssize(own); ++i) {
-      const int64_t row = i / layout.row_size(), input = i % layout.row_size() / layout.taps;
-      bias[row] += (own[i] - exact[i]) * mean->second[row / layout.outputs * layout.inputs + input];
-    }
+  Values rescaled(const Node& layer, const WeightLayout& layout, const Values& own, Values exact,
+                  std::optional<Values>& bias) const {
+    const auto found = drifts.find(layer.name);
+    const bool fits = found != drifts.end() && std::ssize(found->second.channels) == layout.groups * layout.inputs;
+    exact = with_gains(std::move(exact), own, layout);
+    if (!fits || !bias || layer.is("ConvTranspose")) return exact;
+    for_each_weight(layout, [&](size_t row, size_t input, size_t i) {
+      (*bias)[row] += (own[i] - exact[i]) * found->second.mean(input);
+    });
+    return exact;
   }
 
   // The float model's constants are comparable with the folded layer's. This layer may still have its affine nodes
@@ -81,8 +87,7 @@ struct Restorer {
     const WeightLayout layout = *weight_layout(layer, shape);
     auto bias = bias_of(model, layer, layout.rows());
     if (alignment.rescaled) {
-      exact = with_gains(std::move(exact), own, layout);
-      if (bias) cancel_mean(layer, layout, own, exact, *bias);
+      exact = rescaled(layer, layout, own, std::move(exact), bias);
     } else {
       const auto from = bias_of(alignment.folded, plain, layout.rows()), to = bias_of(reference, theirs, layout.rows());
       for (int64_t row = 0; row < layout.rows(); ++row) {
@@ -131,8 +136,9 @@ struct Restorer {
       const double noise =
           is_layer(node) ? restore_layer(exact, *pair->second) : restore_constants(exact, *pair->second);
       if (!(noise > 1e-12)) continue;
-      const std::string twin = editor.add(nodes, "twin", node.op, node.inputs, node.attributes);
-      const std::string error = editor.add(nodes, "error", "Sub", {twin, node.outputs[0]});
+      const Node twin = alignment.rescaled ? std::exchange(exact, node) : node;
+      const std::string result = editor.add(nodes, "twin", twin.op, twin.inputs, twin.attributes);
+      const std::string error = editor.add(nodes, "error", "Sub", {result, node.outputs[0]});
       sources.push_back({.kind = Source::Kind::weights,
                          .tensor = node.outputs[0],
                          .shown = error,
@@ -154,10 +160,10 @@ bool differs_by_gains(const Model& reference, const Node& first, const Model& ot
          noise_of(with_gains(exact, own, layout), own) < std::min(noise / 10, 0.01);
 }
 
-Clean clean_model(const Model& reference, const Alignment& alignment,
-                  const std::unordered_map<std::string, std::vector<double>>& means) {
-  Clean clean{with_clamps(alignment.stripped.model, alignment.stripped.sources), alignment.stripped.sources};
-  Restorer restorer{reference, alignment, means, clean.model};
+Clean clean_model(const Model& reference, const Alignment& alignment, const Drifts& drifts) {
+  Clean clean{with_clamps(alignment.stripped.model, alignment.stripped.sources), alignment.stripped.sources,
+              alignment.rescaled};
+  Restorer restorer{reference, alignment, drifts, clean.model};
   for_each_node(alignment.folded.graph, [&](const Node& node) { restorer.folded[node.name] = &node; });
   for_each_graph(clean.model.graph, [&](Graph& graph) { restorer.restore(graph, clean.sources); });
   return clean;

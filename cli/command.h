@@ -7,6 +7,7 @@
 #include "tare/data.h"
 #include "tare/fidelity.h"
 #include "tare/method.h"
+#include "tare/quantize.h"
 #include "tare/runtime.h"
 #include "tare/target.h"
 
@@ -28,6 +29,8 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Field& field
 // Option groups that several subcommands share.
 void add_data_options(CLI::App& command, Data& data);
 void add_target_option(CLI::App& command, Target& target);
+void add_budget_options(CLI::App& command, Budget& budget, std::vector<std::string>& keep_float);
+void add_method_option(CLI::App& command, Method& method);
 void add_calibration_options(CLI::App& command, Method& method, std::optional<size_t>& samples);
 void add_output_kind_option(CLI::App& command, std::map<std::string, OutputKind>& kinds);
 // Also installs the progress bar, through which Ctrl-C cancels the work.

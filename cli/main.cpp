@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   Action action;
   add_quantize(app, action);
+  add_calibrate(app, action);
   add_table(app, action);
   add_compare(app, action);
   add_check(app, action);

@@ -36,7 +36,15 @@ void add_target_option(CLI::App& command, Target& target) {
   add_choice(command, "--target", target, targets, "The engine that will run the model (default: tensorrt, 10 and 11)");
 }
 
-void add_calibration_options(CLI::App& command, Method& method, std::optional<size_t>& samples) {
+void add_budget_options(CLI::App& command, Budget& budget, std::vector<std::string>& keep_float) {
+  command.add_option("--min-sqnr", budget.min_sqnr_db, "Budget for every output, in dB");
+  command.add_option("--min-psnr", budget.min_psnr_db, "Budget for images, in dB against the float model's");
+  command.add_option("--min-agreement", budget.min_agreement, "Budget for classes and detections, such as 0.99");
+  command.add_option("--keep-float", keep_float, "Keep nodes of this name, glob or type out of INT8")
+      ->allow_extra_args(false);
+}
+
+void add_method_option(CLI::App& command, Method& method) {
   static const std::map<std::string, Method> methods{{"auto", Method::automatic},
                                                      {"minmax", Method::minmax},
                                                      {"percentile", Method::percentile},
@@ -44,13 +52,18 @@ void add_calibration_options(CLI::App& command, Method& method, std::optional<si
                                                      {"mse", Method::mse}};
   add_choice(command, "--method", method, methods,
              "How ranges are chosen (default: auto, by their effect on the outputs)");
+}
+
+void add_calibration_options(CLI::App& command, Method& method, std::optional<size_t>& samples) {
+  add_method_option(command, method);
   const auto set = [&samples](const std::string& text) {
     size_t count = 0;
     if (text != "all" && (text.starts_with('-') || !CLI::detail::lexical_cast(text, count) || count == 0))
       throw CLI::ValidationError("--samples", "give a number above 0, or 'all'");
     samples = count;
   };
-  command.add_option_function<std::string>("--samples", set, "How many samples to use at most, or 'all'");
+  command.add_option_function<std::string>("--samples", set,
+                                           "How many samples to use, or 'all' (default: until the ranges settle)");
 }
 
 void add_output_kind_option(CLI::App& command, std::map<std::string, OutputKind>& kinds) {

@@ -14,12 +14,7 @@ void add_precision_options(CLI::App& command, QuantizeOptions& options) {
              "auto (default): as much INT8 as the budget allows");
   command.add_option("--int8-share", options.int8_share,
                      "The most accurate model with this share of INT8, such as 0.9");
-  command.add_option("--min-sqnr", options.budget.min_sqnr_db, "Budget for every output, in dB");
-  command.add_option("--min-psnr", options.budget.min_psnr_db, "Budget for images, in dB against the float model's");
-  command.add_option("--min-agreement", options.budget.min_agreement,
-                     "Budget for classes and detections, such as 0.99");
-  command.add_option("--keep-float", options.keep_float, "Keep nodes of this name, glob or type out of INT8")
-      ->allow_extra_args(false);
+  add_budget_options(command, options.budget, options.keep_float);
   command.add_flag("--tune", options.tune, "onnxruntime: time the layers here to find those that INT8 slows");
   command.add_flag("--fp16-io", options.fp16_io, "tensorrt: make the inputs and outputs FP16 too");
   command.add_option("--plan", options.plan, "Take each layer's precision from this file");
@@ -38,6 +33,8 @@ void add_quantize(CLI::App& app, Action& action) {
   add_precision_options(command, options);
   command.add_flag("--fast", options.fast, "One calibration pass and the check, without repairs");
   add_calibration_options(command, options.method, options.samples);
+  command.add_option("--table", options.table, "Take the ranges from this calibration table; --data is then optional");
+  command.add_option("--statistics", options.statistics, "Derive them from this statistics.tare, by --method");
   add_output_kind_option(command, options.output_kinds);
   command.add_option("--json", options.json, "Write all that is printed, and every layer, to this file");
   command.add_option("--report", options.report, "Write a report as one HTML file");

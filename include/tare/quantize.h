@@ -17,6 +17,7 @@
 #include "tare/model.h"
 #include "tare/runtime.h"
 #include "tare/target.h"
+#include "tare/verdict.h"
 
 namespace tare {
 
@@ -48,12 +49,13 @@ struct QuantizeOptions {
   bool fast = false;                               // no repairs
   bool tune = false;                               // onnxruntime: time the layers on this machine instead of estimating
   bool fp16_io = false;                            // tensorrt: make float inputs and outputs FP16
-  std::optional<size_t> samples;                   // the most to use; 0 is all
+  std::optional<size_t> samples;                   // how many to use; 0 is all. Default: until the ranges settle
   std::vector<std::string> keep_float;             // node names, globs or operator types
   std::map<std::string, OutputKind> output_kinds;  // by output; the empty name stands for all
   std::filesystem::path plan, save_plan;
-  std::filesystem::path json;    // gets `to_json` of the result
-  std::filesystem::path report;  // gets the HTML report of tare/compare.h
+  std::filesystem::path json;               // gets `to_json` of the result
+  std::filesystem::path report;             // gets the HTML report of tare/compare.h
+  std::filesystem::path table, statistics;  // take the ranges from either; `data` is then optional
   Runtime runtime;
 };
 
@@ -83,6 +85,7 @@ struct QuantizeResult {
   std::string platform;
   std::vector<std::string> preprocessing;
   size_t samples_found = 0, samples_fitted = 0, samples_held_out = 0;
+  DataVerdict verdict;
   std::vector<std::string> warnings;
 
   std::vector<Fidelity> outputs;

@@ -13,11 +13,14 @@ struct InputSummary {
   std::vector<double> means;  // one for each channel of an image, else one
 };
 
+constexpr size_t least_to_settle = 8;
+
 // What the second half of the samples changed, on average over the tensors.
 struct Settling {
   size_t samples = 0;    // that ranges were taken from
   double drift = 0;      // of a range, as a share of it
   double excess_db = 0;  // more error with the first half's ranges
+  bool judged = false;   // false where no range is taken from the samples
   bool settled = false;
 };
 
@@ -26,7 +29,5 @@ struct DataVerdict {
   std::vector<InputSummary> inputs;
   std::vector<std::string> warnings;  // each names what to change
 };
-
-std::string to_text(const DataVerdict& verdict);
 
 }  // namespace tare

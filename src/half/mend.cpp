@@ -107,6 +107,15 @@ bool keep_worst(const Subject& subject, const std::vector<HalfHarm>& harms, doub
 
 }  // namespace
 
+Observation survey_all(Subject& subject) {
+  const Surveyor surveyor(subject.model, subject.runtime);
+  return observe_samples(subject.samples, subject.runtime, {}, [&](size_t, const Sample& sample) -> Merge {
+    Survey seen;
+    surveyor.run(sample, seen);
+    return [&subject, seen = std::move(seen)] { merge(subject.survey, seen); };
+  });
+}
+
 void mend_half(const Subject& subject, Fp32Nodes& fp32, double goal_db, size_t samples) {
   // The samples that verify the result take no part in this.
   Subject trial = subject;

@@ -4,8 +4,12 @@
 
 #include "half/regions.h"
 #include "run/subject.h"
+#include "verdict/observation.h"
 
 namespace tare {
+
+// The calibration pass of a model without INT8: it extends the survey, and so the peaks, to the fitting samples.
+Observation survey_all(Subject& subject);
 
 // Adds nodes until every output reaches `goal_db` on this many fitting samples, or nothing is left to blame.
 // A model that is good already costs two runs of each of those samples.

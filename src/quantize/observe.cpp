@@ -6,6 +6,7 @@
 #include "repair/flow.h"
 #include "sensitivity/probe.h"
 #include "stats/error_measure.h"
+#include "stats/settling.h"
 
 namespace tare {
 namespace {
@@ -29,7 +30,8 @@ Sighting look_at(const Evidence& evidence, const Tap& tap, const Tensor& value, 
   for (const size_t i : tap.layers) {
     const Layer& layer = evidence.layers[i];
     const Shape& weight = evidence.subject.model.constant(*layer.node, 1)->shape;
-    seen.patches.push_back(draw_patches(layer, weight, value, evidence.subject.samples.fit.size(), place << 20 | i));
+    seen.patches.push_back(draw_patches(layer, weight, value,
+                                        std::min(evidence.subject.samples.fit.size(), least_to_stop), place << 20 | i));
   }
   return seen;
 }
@@ -119,17 +121,19 @@ Session observe(Evidence& evidence, const std::vector<Site>& sites, bool grams) 
     }
   }
   const Session session(with_taps(subject.model, names), subject.runtime);
-  for_each_sample(subject.samples, subject.samples.fit, subject.runtime, "calibrating",
-                  [&](size_t place, const Sample& sample) {
-                    std::vector<Sighting> sightings;
-                    session.run(sample, [&](size_t id, std::span<const Tensor> inputs) {
-                      if (inputs[0].size() > 0) sightings.push_back(look_at(evidence, taps[id], inputs[0], place));
-                      return Tensor{};
-                    });
-                    return [&evidence, sightings = std::move(sightings)] {
-                      for (const Sighting& seen : sightings) record(evidence, seen);
-                    };
-                  });
+  std::vector<const Histogram*> histograms;
+  for (const Tap& tap : taps) histograms.push_back(&tap.observed->histogram);
+  evidence.observation =
+      observe_samples(subject.samples, subject.runtime, histograms, [&](size_t place, const Sample& sample) {
+        std::vector<Sighting> sightings;
+        session.run(sample, [&](size_t id, std::span<const Tensor> inputs) {
+          if (inputs[0].size() > 0) sightings.push_back(look_at(evidence, taps[id], inputs[0], place));
+          return Tensor{};
+        });
+        return [&evidence, sightings = std::move(sightings)] {
+          for (const Sighting& seen : sightings) record(evidence, seen);
+        };
+      });
   parallel_for(subject.runtime, "calibrating", evidence.layers.size(),
                [&](size_t i) { evidence.of_layers[i].gram.flush(); });
   for (const Site& site : sites) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "data/noise.h"
 #include "engine/commands.h"
 #include "quantize/ladder.h"
 #include "target/check.h"
+#include "verdict/verdict.h"
 
 namespace tare {
 namespace {
@@ -40,22 +42,6 @@ void report_layers(QuantizeResult& result, const Bench& bench, const Outcome& ou
   result.fp16_share = share_of(layers, half);
 }
 
-void report_budget(QuantizeResult& result, const Bench& bench, const Candidate& candidate) {
-  const Budget& budget = bench.options.budget;
-  result.budget = describe(bench.limits, bench.evidence.subject.views);
-  result.budget_binds = !dictates_precision(bench.options) || !is_default(budget);
-  for (const Limit& limit : bench.limits) {
-    if (shortfall(limit, candidate.score) > 0) result.misses.push_back(describe_miss(limit, candidate.score));
-  }
-  if (!bench.float_metric) return;
-  result.float_metric = bench.float_metric;
-  result.metric = candidate.metric;
-  result.budget += fmt::format("{}a drop of {:.4g} in the metric", result.budget.empty() ? "" : ", ", budget.max_drop);
-  if (*result.float_metric - *result.metric > budget.max_drop)
-    result.misses.push_back(
-        fmt::format("the metric falls from {:.6g} to {:.6g}", *result.float_metric, *result.metric));
-}
-
 void report_samples(QuantizeResult& result, const Samples& samples) {
   result.preprocessing = samples.data.preprocessing;
   result.samples_found = samples.data.size;
@@ -83,6 +69,37 @@ void report_deployment(QuantizeResult& result, const Subject& subject, const Pla
 }
 
 }  // namespace
+
+void report_budget(QuantizeResult& result, const Bench& bench, const Candidate& candidate) {
+  const Budget& budget = bench.options.budget;
+  result.budget = describe(bench.limits, bench.evidence.subject.views);
+  result.budget_binds = !dictates_precision(bench.options) || !is_default(budget);
+  for (const Limit& limit : bench.limits) {
+    if (shortfall(limit, candidate.score) > 0) result.misses.push_back(describe_miss(limit, candidate.score));
+  }
+  if (!bench.float_metric) return;
+  result.float_metric = bench.float_metric;
+  result.metric = candidate.metric;
+  result.budget += fmt::format("{}a drop of {:.4g} in the metric", result.budget.empty() ? "" : ", ", budget.max_drop);
+  if (*result.float_metric - *result.metric > budget.max_drop)
+    result.misses.push_back(
+        fmt::format("the metric falls from {:.6g} to {:.6g}", *result.float_metric, *result.metric));
+}
+
+void report_data(QuantizeResult& result, const Model& original, const Evidence& evidence,
+                 const QuantizeOptions& options) {
+  if (is_given(options.data)) {
+    result.verdict = judge_data(original, evidence.subject.samples.data, evidence.observation, options.runtime);
+    result.warnings.append_range(result.verdict.warnings);
+    return;
+  }
+  result.samples_found = result.samples_fitted = 0;
+  result.preprocessing.clear();
+  result.outputs.clear();
+  result.warnings = {"not verified: without --data, nothing tells how accurate this model is."};
+  if (std::ranges::any_of(original.graph.inputs, is_dynamic) && !result.trtexec.empty())
+    result.warnings.emplace_back("the shapes in the build command are made up. Put in your own.");
+}
 
 QuantizeResult report(const Bench& bench, const Outcome& outcome) {
   const Subject& subject = bench.evidence.subject;

@@ -18,5 +18,9 @@ inline bool dictates_precision(const QuantizeOptions& options) {
 }
 
 QuantizeResult report(const Bench& bench, const Outcome& outcome);
+void report_budget(QuantizeResult& result, const Bench& bench, const Candidate& candidate);
+// Adds the verdict on the data or, if there was none, takes out all that was measured on noise.
+void report_data(QuantizeResult& result, const Model& original, const Evidence& evidence,
+                 const QuantizeOptions& options);
 
 }  // namespace tare

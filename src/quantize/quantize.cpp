@@ -5,21 +5,25 @@
 
 #include "base/fail.h"
 #include "base/tune.h"
+#include "data/noise.h"
 #include "half/mend.h"
 #include "model/pattern.h"
 #include "plan/plan_file.h"
 #include "plan/speed.h"
+#include "quantize/given_ranges.h"
 #include "quantize/observe.h"
 #include "quantize/outcome.h"
 #include "quantize/repairs.h"
 #include "quantize/search.h"
+#include "quantize/start.h"
 #include "stats/error_measure.h"
+#include "table/statistics.h"
+#include "table/table.h"
 #include "tare/compare.h"
 
 namespace tare {
 namespace {
 
-constexpr size_t default_samples = 512;
 constexpr double half_goal_db = 45;
 
 void check_options(const QuantizeOptions& options) {
@@ -35,22 +39,12 @@ void check_options(const QuantizeOptions& options) {
     fail("--fp16-io needs the strongly typed --target tensorrt. Leave one of them out.");
 }
 
-void refuse_quantized(const Model& model, const fs::path& path) {
-  for_each_node(model.graph, [&](const Node& node) {
-    if (!node.op.contains("uantizeLinear") && !node.op.starts_with("QLinear") && !node.op.contains("Integer")) return;
-    fail(
-        "{}: the model is already quantized ('{}' is a {}). Start from the float model; tare check and tare compare "
-        "take this one.",
-        path.string(), node.name, node.op);
-  });
-}
-
 // Before any long work. Returns the files that are read.
 std::vector<fs::path> check_outputs(const Model& model, const Dataset& data, const QuantizeOptions& options) {
   std::vector<fs::path> read = data.files;
   read.append_range(model.files);
   std::vector<fs::path> taken = read;
-  if (!options.plan.empty()) taken.push_back(options.plan);
+  taken.append_range(std::array{options.plan, table_file(options.table), statistics_file(options.statistics)});
   for (const fs::path& output : {options.output, options.json, options.save_plan, options.report}) {
     if (output.empty()) continue;
     check_output(output, taken);
@@ -81,8 +75,7 @@ Choice without_reason(const Names& reasons) {
 }
 
 Fp32Nodes fp32_nodes(const Subject& subject, const std::optional<Plan>& plan) {
-  Fp32Nodes nodes = choose_fp32(subject.model, subject.survey);
-  for (const std::string& name : subject.decoding) nodes.try_emplace(name, "it decodes the outputs");
+  Fp32Nodes nodes = first_fp32(subject);
   if (!plan) return nodes;
   for (const std::string& name : plan->fp16) nodes.erase(name);
   for (const std::string& name : plan->fp32) nodes.try_emplace(name, "the plan says so");
@@ -123,7 +116,8 @@ Outcome decide(Evidence& evidence, Bench& bench, const std::vector<Site>& sites,
   }
   outcome.repairs = repaired.repairs;
   Found found{evaluate(bench, repaired.draft), start};
-  if (bench.uses_half() && suspects_half(found.candidate, repaired)) {
+  if (bench.uses_half() && is_given(options.data) && options.precision != Precision::fp16 &&
+      suspects_half(found.candidate, repaired)) {
     const size_t before = bench.fp32.size();
     mend_half(evidence.subject, bench.fp32, half_goal_db);
     if (bench.fp32.size() != before) found.candidate = evaluate(bench, repaired.draft);
@@ -149,19 +143,20 @@ Outcome decide(Evidence& evidence, Bench& bench, const std::vector<Site>& sites,
 
 }  // namespace
 
-QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& options) {
-  check_options(options);
+QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& asked) {
+  check_options(asked);
+  const QuantizeOptions options = with_given_ranges(asked);
   const Model original = load_model(source);
   refuse_quantized(original, source.path);
   const std::set<std::string> exempt = match_nodes(original.graph, options.keep_float);
-  Samples samples = split_samples(open_dataset(options.data, original.graph.inputs),
-                                  options.samples.value_or(default_samples), options.fast ? 10 : 5);
+  Samples samples = draw_samples(open_data(options, original), options.samples, options.fast);
+  const std::optional<Table> table = read_given_table(asked, original, samples.data);
   const std::vector<fs::path> read = check_outputs(original, samples.data, options);
   // TensorRT 8.5 lacks opset 17's LayerNormalization, and TensorRT 10 misreads opset 20's GridSample.
   const int opset = options.target == Target::tensorrt ? 19 : options.target == Target::tensorrt_8 ? 16 : 0;
-  const Subject subject = open_subject(original, source.path, std::move(samples),
-                                       {opset, options.fast ? 2U : 4U, options.output_kinds}, options.runtime);
-  std::vector<Limit> limits = limits_of(options.budget, subject.views);
+  Subject subject = open_subject(original, source.path, std::move(samples),
+                                 {opset, options.fast ? 2U : 4U, options.output_kinds}, options.runtime);
+  std::vector<Limit> limits = is_given(options.data) ? limits_of(options.budget, subject.views) : std::vector<Limit>{};
 
   Evidence evidence{subject, options.target, list_layers(subject.model, subject.survey, options.target)};
   std::optional<Plan> plan;
@@ -170,7 +165,11 @@ QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& option
     return place_sites(subject.model, subject.survey, evidence.layers,
                        without_reason(first_reasons(evidence, options, exempt, {})), options.target);
   };
-  const Scorer scorer(subject, observe(evidence, sites(), !options.fast));
+  const bool only_half = options.precision == Precision::fp16;
+  if (only_half) evidence.observation = survey_all(subject);
+  const Scorer scorer = only_half ? Scorer(subject) : Scorer(subject, observe(evidence, sites(), !options.fast));
+  subject.samples.fit.resize(evidence.observation.settling.samples);
+  const Names mismatches = table ? take_ranges(subject.survey, evidence, *table, options) : Names{};
   Names reasons = first_reasons(evidence, options, exempt, plan);
   if (!dictates_precision(options)) {
     const Names slow = slow_in_int8(subject, evidence.layers, without_reason(reasons), options.target, options.tune);
@@ -179,9 +178,12 @@ QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& option
 
   Bench bench{evidence, options, scorer, std::move(limits), {}, float_metric(original, options)};
   if (bench.uses_half()) bench.fp32 = fp32_nodes(subject, plan);
+  if (only_half && is_given(options.data) && !plan) mend_half(subject, bench.fp32, half_goal_db, options.fast ? 4 : 16);
   const Outcome outcome = decide(evidence, bench, sites(), std::move(reasons));
 
   QuantizeResult result = report(bench, outcome);
+  report_data(result, original, evidence, options);
+  result.warnings.append_range(mismatches);
   result.read_files = read;
   for (const std::string& file : original.files)
     result.input_bytes += source.bytes && file == source.path ? 0 : fs::file_size(file);

@@ -6,6 +6,7 @@
 #include "run/subject.h"
 #include "stats/channels.h"
 #include "stats/histogram.h"
+#include "verdict/observation.h"
 
 namespace tare {
 
@@ -37,6 +38,7 @@ struct Evidence {
   // By tensor and reader. A null reader stands for all.
   std::map<std::pair<std::string, const Node*>, Influence> influence;
   std::vector<size_t> probed;  // samples
+  Observation observation;
 };
 
 }  // namespace tare

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "report/fidelity_text.h"
+#include "report/verdict_text.h"
 #include "report/words.h"
 #include "tare/quantize.h"
 
@@ -16,10 +17,6 @@ std::string size_text(size_t bytes) {
 
 // Rounded down, so that 100% means all.
 std::string percent(double share) { return fmt::format("{:.1f}%", std::floor(share * 1000 + 1e-6) / 10); }
-
-void add_section(std::string& text, std::string title, const Lines& lines) {
-  for (const std::string& line : lines) text += fmt::format("{:<10} {}\n", std::exchange(title, ""), line);
-}
 
 Lines precision_lines(const QuantizeResult& result) {
   const auto count = [&](const char* precision) {
@@ -51,6 +48,7 @@ Lines precision_lines(const QuantizeResult& result) {
 }
 
 Lines budget_lines(const QuantizeResult& result) {
+  if (result.outputs.empty()) return {"not verified"};
   Lines lines{fmt::format("{}: {}", result.budget,
                           result.misses.empty() ? "met"
                           : result.budget_binds ? "NOT MET; this came closest"
@@ -75,6 +73,8 @@ std::string to_text(const QuantizeResult& result) {
                          plural(result.samples_found, "sample"), result.samples_held_out)},
       outputs, repairs, points, findings;
   data.append_range(result.preprocessing);
+  data.append_range(verdict_lines(result.verdict));
+  if (result.samples_found == 0) data = {"none"};
   for (const Fidelity& output : result.outputs) outputs.push_back(to_text(output));
   for (const Repair& repair : result.repairs)
     repairs.push_back(fmt::format("{} {:+.1f} dB{}", repair.name, repair.gain_db, repair.kept ? "" : " (dropped)"));
@@ -108,6 +108,8 @@ std::string to_json(const QuantizeResult& result) {
       {"samples",
        {{"found", result.samples_found}, {"fitted", result.samples_fitted}, {"held_out", result.samples_held_out}}},
       {"preprocessing", result.preprocessing},
+      {"data", verdict_json<Json>(result.verdict)},
+      {"verified", !result.outputs.empty()},
       {"warnings", result.warnings},
       {"budget",
        {{"limits", result.budget},

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ranges>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace tare {
@@ -17,6 +18,10 @@ inline std::string plural(size_t count, const char* noun) {
 inline std::string some_of(const std::vector<std::string>& names, size_t most) {
   const std::string rest = names.size() > most ? fmt::format(" and {} more", names.size() - most) : "";
   return fmt::format("{}{}", fmt::join(names | std::views::take(most), ", "), rest);
+}
+
+inline void add_section(std::string& text, std::string title, const std::vector<std::string>& lines) {
+  for (const std::string& line : lines) text += fmt::format("{:<10} {}\n", std::exchange(title, ""), line);
 }
 
 // Control characters in a name from a file could drive the terminal.

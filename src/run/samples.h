@@ -14,6 +14,7 @@ struct Samples {
   Dataset data;
   // Indices into `data`. Any beginning of either list is spread over all of it. With one sample, both hold it.
   std::vector<size_t> fit, held;
+  bool settle = false;  // calibration may stop before the end of `fit`
   std::shared_ptr<std::map<size_t, std::string>> skipped = std::make_shared<std::map<size_t, std::string>>();
 };
 

@@ -8,7 +8,7 @@
 namespace tare {
 namespace {
 
-constexpr size_t least_to_stop = 128, most_judged = 32;
+constexpr size_t most_judged = 32;
 constexpr double settled_db = 0.25;
 
 double limit_of(const Histogram& histogram) {
@@ -37,7 +37,7 @@ void judge(std::span<const Histogram* const> histograms, std::vector<double>& li
   }
   result.drift = count > 0 ? drift / count : 0;
   result.excess_db = count > 0 ? std::max(0., excess / count) : 0;
-  result.settled = result.excess_db <= settled_db && result.samples >= 8;
+  result.settled = result.excess_db <= settled_db && result.samples >= least_to_settle;
 }
 
 }  // namespace
@@ -51,7 +51,7 @@ Settling observe_until_settled(size_t count, bool stop, std::span<const Histogra
   std::vector<size_t> ends{count};
   while (ends.back() > 1 && (ends.size() < 2 || (stop && ends.back() >= least_to_stop)))
     ends.push_back(ends.back() / 2);
-  Settling result;
+  Settling result{.judged = !histograms.empty()};
   std::vector<double> limits(judged.size());
   for (; !ends.empty(); ends.pop_back()) {
     const size_t first = std::exchange(result.samples, ends.back());

@@ -9,6 +9,9 @@
 
 namespace tare {
 
+// Fewer samples can look settled and still lack the rare cases.
+constexpr size_t least_to_stop = 128;
+
 // Calls observe(first, end) for growing parts of `count` samples, which must add them to the histograms. With `stop`,
 // it ends as soon as they have settled.
 Settling observe_until_settled(size_t count, bool stop, std::span<const Histogram* const> histograms,

@@ -11,8 +11,15 @@ namespace tare {
 Names float_tensors(const Model& model) {
   const Facts facts(model, {});
   Names names;
+  // Inference stops at a custom operator. What follows it may be float, unless the model has sequences.
+  bool custom = false, sequences = false;
+  for_each_node(model.graph, [&](const Node& node) {
+    custom |= !node.domain.empty();
+    sequences |= node.op.contains("Sequence") || node.op.starts_with("Optional") || node.domain == "ai.onnx.ml";
+  });
   const auto add = [&](const std::string& name) {
-    if (is_float(facts.type(name)) && !facts.fixed.contains(name)) names.push_back(name);
+    const bool may_be_float = custom && !sequences && !name.empty() && facts.type(name) == DType::unknown;
+    if ((is_float(facts.type(name)) || may_be_float) && !facts.fixed.contains(name)) names.push_back(name);
   };
   for (const Value& input : model.graph.inputs) add(input.name);
   for_each_node(model.graph, [&](const Node& node) { std::ranges::for_each(node.outputs, add); });

@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::string_view magic = "tare-statistics ", first_line = "tare-statistics 1\n";
 constexpr size_t checksum_size = 16;
-constexpr uint64_t most_shards = 1 << 20;
 
 std::string checksum(std::string_view bytes) {
   Hash hash;
@@ -99,6 +98,14 @@ void add(Histogram& into, const Histogram& more) {
 
 }  // namespace
 
+std::string image_preprocessing(const Dataset& data) {
+  Names lines;
+  for (const std::string& line : data.preprocessing) {
+    if (line.contains(" images, ")) lines.push_back(line.substr(0, line.find("; files of other kinds")));
+  }
+  return fmt::format("{}", fmt::join(lines, "; "));
+}
+
 bool is_statistics(std::string_view bytes) { return bytes.starts_with(magic); }
 
 std::string statistics_bytes(const Statistics& statistics) {
@@ -134,8 +141,10 @@ Statistics parse_statistics(std::string_view bytes, const fs::path& file) {
   return statistics;
 }
 
+fs::path statistics_file(const fs::path& path) { return fs::is_directory(path) ? path / "statistics.tare" : path; }
+
 Statistics read_statistics(const fs::path& path) {
-  const fs::path file = fs::is_directory(path) ? path / "statistics.tare" : path;
+  const fs::path file = statistics_file(path);
   return parse_statistics(read_file(file), file);
 }
 
@@ -166,10 +175,10 @@ void merge(Statistics& into, const Statistics& more, const fs::path& file) {
   for (const auto& [name, histogram] : more.tensors) add(into.tensors[name], histogram);
 }
 
-Table table_from(const Statistics& statistics, Method method) {
+Table table_from(const Statistics& statistics, Method method, bool symmetric) {
   Table table{.format = TableFormat::statistics, .weights = statistics.weights};
   for (const auto& [name, histogram] : statistics.tensors) {
-    const Range range = choose_range(histogram, method, true);
+    const Range range = choose_range(histogram, method, symmetric);
     // TensorRT and ONNX Runtime need a positive range even for a tensor of zeros.
     constexpr double least = 1e-6;
     table.ranges[name] =

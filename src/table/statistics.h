@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/files.h"
+#include "data/dataset.h"
 #include "stats/histogram.h"
 #include "tare/method.h"
 #include "tare/table.h"
@@ -23,17 +24,23 @@ struct Statistics {
   std::map<std::string, Histogram> tensors;  // of their finite values
 };
 
+constexpr uint64_t most_shards = 1 << 20;
+
+// Arrays bring their own preprocessing, which cannot be told.
+std::string image_preprocessing(const Dataset& data);
+
 bool is_statistics(std::string_view bytes);
 std::string statistics_bytes(const Statistics& statistics);
 // `file` names the source in messages.
 Statistics parse_statistics(std::string_view bytes, const fs::path& file);
 // A folder stands for the statistics.tare in it.
+fs::path statistics_file(const fs::path& path);
 Statistics read_statistics(const fs::path& path);
 
 // Throws Error, naming `file`, if `more` has other weights or preprocessing, or repeats a shard.
 void merge(Statistics& into, const Statistics& more, const fs::path& file);
 
 // A range for every tensor that had values. Its notes say which shards are missing.
-Table table_from(const Statistics& statistics, Method method);
+Table table_from(const Statistics& statistics, Method method, bool symmetric = true);
 
 }  // namespace tare

@@ -12,13 +12,6 @@
 namespace tare {
 namespace {
 
-// A shard's folder has only statistics.
-fs::path table_file(const fs::path& path) {
-  if (!fs::is_directory(path)) return path;
-  const bool is_shard = !fs::exists(path / "calibration.json") && fs::exists(path / "statistics.tare");
-  return path / (is_shard ? "statistics.tare" : "calibration.json");
-}
-
 // `float_model` is set if the file is a Q/DQ model.
 Table read_any(const fs::path& file, const TableOptions& options, std::optional<Model>& float_model) {
   std::string bytes = read_file(file);
@@ -93,6 +86,12 @@ std::optional<Statistics> merged_statistics(std::span<const fs::path> files) {
 }
 
 }  // namespace
+
+fs::path table_file(const fs::path& path) {
+  if (!fs::is_directory(path)) return path;
+  const bool is_shard = !fs::exists(path / "calibration.json") && fs::exists(statistics_file(path));
+  return is_shard ? statistics_file(path) : path / "calibration.json";
+}
 
 Table read_table(const fs::path& path, const TableOptions& options) {
   std::optional<Model> float_model;

@@ -9,6 +9,9 @@ namespace tare {
 
 inline Bounds widest(const Bounds& a, const Bounds& b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 
+// A folder from tare calibrate stands for its calibration.json or, if it is a shard's, for its statistics.
+std::filesystem::path table_file(const std::filesystem::path& path);
+
 // The float inputs and results that depend on an input, in running order: all that a table can name.
 Names float_tensors(const Model& model);
 

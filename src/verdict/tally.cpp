@@ -23,6 +23,7 @@ Tally tally_sample(const Sample& sample, size_t index) {
   bool flat = true, has_values = false;
   for (const auto& [name, tensor] : sample) {
     hash.add(tensor);
+    tally.shapes[name] = {tensor.shape};
     if (tensor.size() == 0) continue;
     const auto axis = colour_axis(tensor.shape);
     const Moments moments =
@@ -63,6 +64,7 @@ void merge(Tally& into, const Tally& other) {
     const auto [place, is_new] = into.first_seen.emplace(hash, index);
     if (!is_new && !into.first_twins) into.first_twins = std::minmax(place->second, index);
   }
+  for (const auto& [name, shapes] : other.shapes) into.shapes[name].append_range(shapes);
   if (into.flat == 0) into.first_flat = other.first_flat;
   into.flat += other.flat;
   into.samples += other.samples;

@@ -24,6 +24,7 @@ struct InputTally {
 
 struct Tally {
   std::map<std::string, InputTally> inputs;
+  std::map<std::string, std::vector<Shape>> shapes;
   std::map<uint64_t, size_t> first_seen;  // a sample's hash and its number
   size_t samples = 0, flat = 0;           // flat: every input holds one value throughout
   size_t first_flat = 0;

@@ -117,8 +117,10 @@ Names repetition_warnings(const Dataset& dataset, const Tally& tally) {
 
 }  // namespace
 
-DataVerdict judge_data(const Model& model, const Dataset& dataset, const Tally& tally, const Runtime& runtime) {
-  DataVerdict verdict{.warnings = repetition_warnings(dataset, tally)};
+DataVerdict judge_data(const Model& model, const Dataset& dataset, const Observation& observation,
+                       const Runtime& runtime) {
+  const Tally& tally = observation.tally;
+  DataVerdict verdict{.settling = observation.settling, .warnings = repetition_warnings(dataset, tally)};
   std::vector<Sample> samples;
   for (const Value& port : model.graph.inputs) {
     if (!tally.inputs.contains(port.name)) continue;
@@ -140,16 +142,6 @@ DataVerdict judge_data(const Model& model, const Dataset& dataset, const Tally& 
     }
   }
   return verdict;
-}
-
-std::string to_text(const DataVerdict& verdict) {
-  std::string text;
-  for (const InputSummary& input : verdict.inputs) {
-    text += fmt::format("{}: {:.4g} to {:.4g}, {} {:.3g}\n", input.name, input.low, input.high,
-                        input.means.size() > 1 ? "channel means" : "mean", fmt::join(input.means, ", "));
-  }
-  for (const std::string& warning : verdict.warnings) text += "warning: " + warning + "\n";
-  return printable(text);
 }
 
 }  // namespace tare

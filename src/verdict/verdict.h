@@ -5,11 +5,12 @@
 #include "data/dataset.h"
 #include "tare/runtime.h"
 #include "tare/verdict.h"
-#include "verdict/tally.h"
+#include "verdict/observation.h"
 
 namespace tare {
 
 // `model` is the original. A few of the tallied samples are loaded again.
-DataVerdict judge_data(const Model& model, const Dataset& dataset, const Tally& tally, const Runtime& runtime);
+DataVerdict judge_data(const Model& model, const Dataset& dataset, const Observation& observation,
+                       const Runtime& runtime);
 
 }  // namespace tare

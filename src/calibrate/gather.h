@@ -1,0 +1,17 @@
+// One forward pass that fills a histogram for every float tensor of the model as it was exported, since a table must
+// name the tensors that TensorRT's parser will meet.
+#pragma once
+
+#include "table/statistics.h"
+#include "verdict/observation.h"
+
+namespace tare {
+
+struct Gathered {
+  Statistics statistics;
+  Observation observation;
+};
+
+Gathered gather_statistics(const Model& original, const Samples& samples, const Runtime& runtime);
+
+}  // namespace tare

@@ -1,0 +1,29 @@
+// Ranges that come from a table instead of the samples. They enter the pipeline as the extremes of each site's
+// histogram, which the method `minmax` then reads back unchanged.
+#pragma once
+
+#include "repair/evidence.h"
+#include "tare/quantize.h"
+#include "tare/table.h"
+
+namespace tare {
+
+// The options that the pipeline then runs with. Without data nothing is repaired, and noise shows the tensors' shapes.
+QuantizeOptions with_given_ranges(QuantizeOptions options);
+Dataset open_data(const QuantizeOptions& options, const Model& original);
+
+// From --table or --statistics, checked against the model and the preprocessing. None if neither is given.
+std::optional<Table> read_given_table(const QuantizeOptions& options, const Model& original, const Dataset& data);
+
+// The survey saw few samples, or only noise. The table knows better how large tensors get.
+void raise_peaks(Survey& survey, const Table& table);
+
+// A layer that needs a range which the table lacks, or that the table pins, gets a barrier. With `fill`, it stays INT8
+// with the range that was observed.
+void use_table(Evidence& evidence, const Table& table, bool fill);
+
+// Both of those, after the observation. Returns the table's notes, and a warning for each input whose data it does
+// not fit; for statistics that is an Error.
+Names take_ranges(Survey& survey, Evidence& evidence, const Table& table, const QuantizeOptions& options);
+
+}  // namespace tare

@@ -21,8 +21,8 @@ void check_options(const QuantizeOptions& options) {
     fail("--table and --statistics each give the ranges. Give only one of them.");
   if (!options.table.empty() && options.method != Method::automatic)
     fail("--method cannot change a table's ranges. Leave it out, or give --statistics.");
-  if (!is_given(options.data) && (options.int8_share || !is_default(options.budget)))
-    fail("a budget and --int8-share need errors measured on real samples. Give --data.");
+  if (!is_given(options.data) && (options.int8_share || !is_default(options.budget) || !options.report.empty()))
+    fail("a budget, --int8-share and --report need errors measured on real samples. Give --data.");
 }
 
 Table table_from_statistics(const QuantizeOptions& options, const Dataset& data) {

@@ -13,7 +13,7 @@ TIDY ?= $(filter %.cpp,$(SOURCES))
 # `make wheel PYTHON=/path/to/python3.12` builds for another Python, in a folder of its own.
 BUILD := build$(if $(PYTHON),-$(notdir $(PYTHON)))
 
-.PHONY: build python wheel archive demo test test-full fuzz lint format clean
+.PHONY: build python wheel archive install demo test test-full fuzz lint format clean
 
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target tare_cli
@@ -28,6 +28,11 @@ wheel: python
 
 archive: build
 	python tools/package.py archive build dist
+
+PREFIX ?= /usr/local
+install: build
+	cmake --build build -j $(JOBS) --target tare_shared
+	cmake --install build --prefix "$(PREFIX)"
 
 demo: build
 	build/tare quantize examples/upscaler/upscaler.onnx --data examples/upscaler/images -o build/upscaler.int8.onnx

@@ -5,6 +5,7 @@ dependencies:
   # Build
   - cxx-compiler=2.0.0
   - gxx=15.3.0
+  - sysroot_linux-64=2.28 # the oldest glibc that the packages run on
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
@@ -12,8 +11,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "tare/tensor.h"
-
 namespace tare::python {
 
 namespace nb = nanobind;
@@ -21,14 +18,11 @@ using namespace nb::literals;
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
-using ArrayIn = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
-using ArrayOut = nb::ndarray<nb::numpy, nb::ro>;
-// Both share the memory.
-Tensor to_tensor(const ArrayIn& array);
-ArrayOut to_array(const Tensor& tensor);
-
 // Names in a model, and so in reports and messages, need not be UTF-8.
 nb::str decoded(std::string_view text);
+
+// A whole page in a frame, which keeps its styles and scripts apart from a notebook's.
+nb::str framed(std::string_view page);
 
 // Shows a result as the command does.
 template <class Result>
@@ -38,11 +32,16 @@ nb::class_<Result> report_class(nb::module_& module, const char* name, const cha
   if constexpr (requires(Result result) { to_json(result); }) {
     type.def("to_json", [](const Result& result) { return decoded(to_json(result)); }, "As the command's --json.");
   }
+  if constexpr (requires(Result result) { to_html(result); }) {
+    type.def("to_html", [](const Result& result) { return decoded(to_html(result)); }, "As the command's --report.");
+    type.def("_repr_html_", [](const Result& result) { return framed(to_html(result)); });
+  }
   return type;
 }
 
 void bind_inputs(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_table(nb::module_& module);
+void bind_quantize(nb::module_& module);
 
 }  // namespace tare::python

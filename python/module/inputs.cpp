@@ -1,6 +1,8 @@
 // What goes into every job: the model, the data, the target and the runtime.
 #include "tare/inputs.h"
 
+#include <nanobind/ndarray.h>
+
 #include <algorithm>
 
 #include "binding.h"
@@ -22,7 +24,16 @@ constexpr TypePair types[] = {
     {DType::i32, nb::dtype<int32_t>()},  {DType::u32, nb::dtype<uint32_t>()},
     {DType::i64, nb::dtype<int64_t>()},  {DType::u64, nb::dtype<uint64_t>()}};
 
-using Load = std::function<std::map<std::string, ArrayIn>(size_t)>;
+using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Load = std::function<std::map<std::string, Array>(size_t)>;
+
+// Shares the memory.
+Tensor to_tensor(const Array& array) {
+  const auto type = std::ranges::find(types, array.dtype(), &TypePair::foreign);
+  if (type == std::end(types)) throw Error("an array holds neither real numbers nor booleans. Convert it first.");
+  const auto owner = std::make_shared<Array>(array);  // takes the interpreter lock when it lets go
+  return {type->own, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, {owner, array.data()}};
+}
 
 void set_samples(Data& data, size_t count, const Load& load) {
   data.count = count;
@@ -67,21 +78,6 @@ void bind_model(nb::module_& module) {
 }
 
 }  // namespace
-
-Tensor to_tensor(const ArrayIn& array) {
-  const auto type = std::ranges::find(types, array.dtype(), &TypePair::foreign);
-  if (type == std::end(types)) throw Error("an array holds neither real numbers nor booleans. Convert it first.");
-  const auto owner = std::make_shared<ArrayIn>(array);  // takes the interpreter lock when it lets go
-  return {type->own, {array.shape_ptr(), array.shape_ptr() + array.ndim()}, {owner, array.data()}};
-}
-
-ArrayOut to_array(const Tensor& tensor) {
-  const auto type = std::ranges::find(types, tensor.type, &TypePair::own);
-  if (type == std::end(types)) return to_array(cast(tensor, DType::f32));
-  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
-  const std::vector<size_t> shape(tensor.shape.begin(), tensor.shape.end());
-  return {tensor.data.get(), shape.size(), shape.data(), owner, nullptr, type->foreign};
-}
 
 void bind_inputs(nb::module_& module) {
   bind_model(module);

@@ -26,6 +26,11 @@ nb::str decoded(std::string_view text) {
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 
+nb::str framed(std::string_view page) {
+  const nb::str frame("<iframe sandbox='allow-scripts' style='width:100%;height:40em;border:0' srcdoc='{}'></iframe>");
+  return frame.format(nb::module_::import_("html").attr("escape")(decoded(page)));
+}
+
 NB_MODULE(_tare, module) {
   nb::set_leak_warnings(false);  // a result that a traceback or a notebook holds at exit is no leak
   module.attr("version") = TARE_VERSION;
@@ -35,6 +40,7 @@ NB_MODULE(_tare, module) {
   bind_inputs(module);
   bind_check(module);
   bind_table(module);
+  bind_quantize(module);
 }
 
 }  // namespace tare::python

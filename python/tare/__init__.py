@@ -1,12 +1,16 @@
 """Make a float ONNX model INT8/FP16 for TensorRT or ONNX Runtime, within an accuracy budget."""
 
-from ._api import check, convert_tables, read_table
+from ._api import check, convert_tables, quantize, read_table
 from ._arguments import Options
 from ._tare import (
     Bounds,
     CheckResult,
     Error,
+    Fidelity,
     Finding,
+    LayerChoice,
+    OutputKind,
+    QuantizeResult,
     RuntimeUnavailable,
     Severity,
     Table,
@@ -22,8 +26,12 @@ __all__ = [
     "Bounds",
     "CheckResult",
     "Error",
+    "Fidelity",
     "Finding",
+    "LayerChoice",
     "Options",
+    "OutputKind",
+    "QuantizeResult",
     "RuntimeUnavailable",
     "Severity",
     "Table",
@@ -32,5 +40,6 @@ __all__ = [
     "check",
     "convert_tables",
     "diff_tables",
+    "quantize",
     "read_table",
 ]

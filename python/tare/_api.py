@@ -3,15 +3,77 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from . import _tare
-from ._arguments import FilePath, Model, Options, Target, choose, model_source, open_job, patterns
+from ._arguments import FilePath, Kind, Method, Model, Options, Target, choose, model_source, open_job, output_kinds, patterns, sample_limit
 from ._samples import Data
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+def quantize(
+    model: Model,
+    data: Data = None,
+    *,
+    target: Target = "tensorrt",
+    precision: Literal["auto", "int8", "fp16"] = "auto",
+    int8_share: float | None = None,
+    min_sqnr: float | None = None,
+    min_psnr: float | None = None,
+    min_agreement: float | None = None,
+    metric: Callable[[Path], float] | None = None,
+    max_drop: float | None = None,
+    method: Method = "auto",
+    fast: bool = False,
+    tune: bool = False,
+    fp16_io: bool = False,
+    samples: int | Literal["all"] | None = None,
+    keep_float: str | Sequence[str] = (),
+    output_kind: Kind | Mapping[str, Kind] | None = None,
+    plan: FilePath = "",
+    save_plan: FilePath = "",
+    **options: Unpack[Options],
+) -> _tare.QuantizeResult:
+    """Make the fastest INT8/FP16 model that meets the accuracy budget. The result's `save` writes it.
+
+    Args:
+        model: A path, the bytes of an ONNX file, or an `onnx.ModelProto`.
+        data: Real inputs: a path, an array, an iterable of arrays, tuples or dicts, or a `CalibrationDataReader`.
+        target: The engine that will run the model.
+        precision: "int8" for every layer that can be, or "fp16" for none.
+        int8_share: Instead, the most accurate model with this share of multiply-adds in INT8.
+        min_sqnr: A budget in dB. With no budget, each output gets the default for its kind.
+        min_psnr: A budget in dB for images.
+        min_agreement: A budget from 0 to 1 for classes and detections.
+        metric: Your own score of the model in a file; higher is better. It is first given the float model.
+        max_drop: How far `metric` may fall below the float model's score, in the same units.
+        method: How ranges are chosen.
+        fast: Skip the repairs.
+        tune: For onnxruntime, time the layers on this machine.
+        fp16_io: For tensorrt, make float inputs and outputs FP16.
+        samples: The most to use.
+        keep_float: Names, globs or operator types of nodes that must not be INT8.
+        output_kind: What all outputs are, or each by name. Default: recognized.
+        plan: Decisions to apply, from an earlier `save_plan`.
+        save_plan: Where to write the decisions.
+    """
+    if (metric is None) != (max_drop is None):
+        raise TypeError("metric and max_drop go together")
+    source = model_source(model)
+    job = _tare.QuantizeOptions()
+    job.target, job.precision = choose(_tare.Target, target), choose(_tare.Precision, precision)
+    job.budget.min_sqnr_db, job.budget.min_psnr_db, job.budget.min_agreement = min_sqnr, min_psnr, min_agreement
+    if metric is not None:
+        job.budget.metric, job.budget.max_drop = lambda path: float(metric(path)), max_drop or 0
+    job.int8_share, job.method, job.samples = int8_share, choose(_tare.Method, method), sample_limit(samples)
+    job.fast, job.tune, job.fp16_io, job.plan, job.save_plan = fast, tune, fp16_io, plan, save_plan
+    job.keep_float, job.output_kinds = patterns(keep_float), output_kinds(output_kind)
+    with open_job(source, data, options) as (job.data, job.runtime):
+        return _tare.quantize(source, job)
 
 
 def check(

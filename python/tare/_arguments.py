@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import Enum
 from typing import Literal, Protocol, TypedDict, TypeVar
@@ -21,6 +21,8 @@ class ModelProto(Protocol):
 FilePath = str | os.PathLike[str]
 Model = FilePath | bytes | ModelProto
 Target = Literal["tensorrt", "tensorrt-8", "onnxruntime"]
+Method = Literal["auto", "minmax", "percentile", "entropy", "mse"]
+Kind = Literal["image", "classes", "detections", "other"]
 Choice = TypeVar("Choice", bound=Enum)
 
 
@@ -52,6 +54,19 @@ def choose(kind: type[Choice], word: str) -> Choice:
 
 def patterns(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
+
+
+def output_kinds(given: Kind | Mapping[str, Kind] | None) -> dict[str, _tare.OutputKind]:
+    kinds = {"": given} if isinstance(given, str) else given or {}
+    return {name: choose(_tare.OutputKind, kind) for name, kind in kinds.items()}
+
+
+def sample_limit(given: int | Literal["all"] | None) -> int | None:
+    if given is None or (given != "all" and given > 0):
+        return given
+    if given != "all":
+        raise _tare.Error(f"samples={given} leaves no data. Give a positive number, or 'all'.")
+    return 0
 
 
 def model_source(model: Model, name: str = "model.onnx") -> _tare.ModelSource:

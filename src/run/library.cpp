@@ -110,8 +110,9 @@ void add_provider(Ort::SessionOptions& options, const Runtime& runtime) {
       options.AppendExecutionProvider(full_name(name));
     }
   } catch (const Ort::Exception& problem) {
+    const std::string_view reason = problem.what();
     unavailable("the provider '{}' cannot start: {}. Install what it needs, or leave out --provider.", name,
-                problem.what());
+                reason.substr(0, reason.find_last_not_of(".\n ") + 1));
   }
 }
 

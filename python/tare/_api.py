@@ -8,7 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from . import _tare
-from ._arguments import FilePath, Kind, Method, Model, Options, Target, choose, model_source, open_job, output_kinds, patterns, sample_limit
+from ._arguments import (
+    FilePath,
+    Kind,
+    Method,
+    Model,
+    Options,
+    Target,
+    choose,
+    model_source,
+    open_job,
+    output_kinds,
+    patterns,
+    sample_limit,
+)
 from ._samples import Data
 
 if TYPE_CHECKING:

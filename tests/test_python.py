@@ -1,7 +1,9 @@
 """The Python package: every kind of model and data gives the command's bytes, and it behaves as Python code should."""
 
+import html
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -154,9 +156,9 @@ def test_a_metric_holds_the_search_with_few_calls(tmp_path):
         return -np.abs(outputs(path) - truth).mean()
 
     calls, truth = [], outputs(FIXED.SerializeToString())
-    loose = tare.quantize(FIXED, X, target="onnxruntime", metric=score, max_drop=10)
+    loose = tare.quantize(FIXED, X, target="tensorrt-8", metric=score, max_drop=10)
     assert loose.int8_share == 1 and loose.float_metric == pytest.approx(0, abs=1e-5)
-    tight = tare.quantize(FIXED, X, target="onnxruntime", metric=score, max_drop=-loose.metric / 2)
+    tight = tare.quantize(FIXED, X, target="tensorrt-8", metric=score, max_drop=-loose.metric / 2)
     assert calls == [threading.current_thread()] * len(calls) and len(calls) <= 10
     tight.save(tmp_path / "tight.onnx")
     assert tight.int8_share < 1 and score(tmp_path / "tight.onnx") >= loose.metric / 2
@@ -248,6 +250,16 @@ def test_check_finds_and_mends(foreign, tmp_path):
     assert [finding.code for finding in result.findings] == [finding["code"] for finding in report["findings"]]
     assert tare.check(foreign.default, fix=tmp_path / "mended.onnx", data=[foreign.inputs]).passed
     run_tare("check", tmp_path / "mended.onnx")
+
+
+def test_compare_gives_the_commands_figures_and_a_notebook_its_report(foreign, tmp_path):
+    files = ["--json", tmp_path / "c.json", "--report", tmp_path / "c.html"]
+    run_tare("compare", foreign.float, foreign.default, "--data", foreign.data, *files)
+    layers = json.loads((tmp_path / "c.json").read_text())["layers"]
+    result = tare.compare(onnx.load(foreign.float), foreign.default.read_bytes(), [foreign.inputs], min_sqnr=90)
+    assert json.loads(result.to_json())["layers"] == layers and result.layers[0].name == layers[0]["name"]
+    assert not result.passed and 20 < result.outputs[0].sqnr_db < 90
+    assert html.unescape(re.search("srcdoc='([^']*)'></iframe>$", result._repr_html_())[1]) == result.to_html()
 
 
 def test_tables_are_read_converted_and_compared(foreign, tmp_path):

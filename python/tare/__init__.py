@@ -1,11 +1,14 @@
 """Make a float ONNX model INT8/FP16 for TensorRT or ONNX Runtime, within an accuracy budget."""
 
-from ._api import check, convert_tables, quantize, read_table
+from ._api import check, compare, convert_tables, quantize, read_table
 from ._arguments import Options
 from ._tare import (
     Bounds,
     CheckResult,
+    Comparison,
     Error,
+    LayerError,
+    OutputError,
     Fidelity,
     Finding,
     LayerChoice,
@@ -25,11 +28,14 @@ Error.__module__ = RuntimeUnavailable.__module__ = __name__  # as tracebacks nam
 __all__ = [
     "Bounds",
     "CheckResult",
+    "Comparison",
     "Error",
     "Fidelity",
     "Finding",
     "LayerChoice",
+    "LayerError",
     "Options",
+    "OutputError",
     "OutputKind",
     "QuantizeResult",
     "RuntimeUnavailable",
@@ -38,6 +44,7 @@ __all__ = [
     "TableDiff",
     "TableFiles",
     "check",
+    "compare",
     "convert_tables",
     "diff_tables",
     "quantize",

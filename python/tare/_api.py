@@ -89,6 +89,48 @@ def quantize(
         return _tare.quantize(source, job)
 
 
+def compare(
+    model: Model,
+    other: Model | None = None,
+    data: Data = None,
+    *,
+    table: FilePath = "",
+    outputs: FilePath = "",
+    samples: int | Literal["all"] = "all",
+    output_kind: Kind | Mapping[str, Kind] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+    min_sqnr: float | None = None,
+    report: FilePath = "",
+    save_inputs: FilePath = "",
+    **options: Unpack[Options],
+) -> _tare.Comparison:
+    """Find the layers that lost the accuracy. A notebook shows the result as the HTML report.
+
+    Args:
+        model: The float model. Alone, a Q/DQ or FP16 model, which is compared with its own float form.
+        other: Any tool's quantized or FP16 version of it.
+        data: Real inputs, as for `quantize`.
+        table: Instead of `other`, a calibration table.
+        outputs: Instead of `other`, outputs saved by Polygraphy or trtexec, or .npz files.
+        samples: The most to use.
+        output_kind: What all outputs are, or each by name. Default: recognized.
+        atol: With `rtol`, how far any value may differ for the result to pass.
+        rtol: As a share of the float value.
+        min_sqnr: The least dB of any output for the result to pass.
+        report: Where to write the report as one HTML file.
+        save_inputs: Where to write the samples for Polygraphy's --load-inputs.
+    """
+    source = model_source(model)
+    job = _tare.CompareOptions()
+    job.other = None if other is None else model_source(other, "other.onnx")
+    job.table, job.outputs, job.report, job.save_inputs = table, outputs, report, save_inputs
+    job.samples, job.output_kinds = sample_limit(samples) or 0, output_kinds(output_kind)
+    job.atol, job.rtol, job.min_sqnr_db, job.pictures = atol, rtol, min_sqnr, True
+    with open_job(source, data, options) as (job.data, job.runtime):
+        return _tare.compare(source, job)
+
+
 def check(
     model: Model,
     *,

@@ -1,6 +1,8 @@
 #include "run/session.h"
 
 #include <cstring>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "base/fail.h"
@@ -94,6 +96,17 @@ Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels, Ort
   return options;
 }
 
+// ONNX Runtime registers custom domains without a lock, so two first sessions would race. It does so before it
+// reads the model, so an empty one serves.
+void register_domains(const Ort::Env& environment, const Runtime& runtime, const Ort::SessionOptions& options) {
+  static std::mutex mutex;
+  static std::set<std::pair<const Ort::Env*, std::vector<fs::path>>> registered;
+  const std::scoped_lock lock(mutex);
+  if (!registered.emplace(&environment, runtime.ops_libraries).second) return;
+  OrtSession* none = nullptr;
+  const Ort::Status refusal(Ort::GetApi().CreateSessionFromArray(environment, "", 0, options, &none));
+}
+
 }  // namespace
 
 std::span<float> hook_result(const Shape& shape) {
@@ -138,6 +151,7 @@ struct Session::State {
 Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, const fs::path& fused_copy)
     : state_(std::make_shared<State>(use_library(runtime))) {
   Ort::SessionOptions options = session_options(runtime, kernels, state_->hooks);
+  register_domains(*state_->environment, runtime, options);
   if (!fused_copy.empty())
     options.SetGraphOptimizationLevel(ORT_ENABLE_EXTENDED).SetOptimizedModelFilePath(fused_copy.c_str());
   for (const Value& input : model.graph.inputs) state_->inputs.push_back(input.name);

@@ -43,7 +43,8 @@ void bind_compare(nb::module_& module) {
       .def_rw("pictures", &CompareOptions::pictures)
       .def_rw("save_inputs", &CompareOptions::save_inputs)
       .def_rw("runtime", &CompareOptions::runtime);
-  module.def("compare", &compare, "model"_a, "options"_a, Unlocked());
+  module.def("compare", nb::overload_cast<const ModelSource&, const CompareOptions&>(&compare), "model"_a, "options"_a,
+             Unlocked());
 }
 
 }  // namespace tare::python

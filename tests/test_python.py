@@ -262,6 +262,13 @@ def test_compare_gives_the_commands_figures_and_a_notebook_its_report(foreign, t
     assert html.unescape(re.search("srcdoc='([^']*)'></iframe>$", result._repr_html_())[1]) == result.to_html()
 
 
+def test_quantize_writes_its_report_or_shows_it_in_a_notebook(tmp_path, monkeypatch):
+    assert tare.quantize(FIXED, iter(X), report=tmp_path / "r.html")._repr_html_() is None
+    monkeypatch.setitem(sys.modules, "ipykernel", SimpleNamespace())
+    result = tare.quantize(FIXED, iter(X))
+    assert result.report.to_html() == (tmp_path / "r.html").read_text() and "second" in result._repr_html_()
+
+
 def test_tables_are_read_converted_and_compared(foreign, tmp_path):
     table = tare.read_table(foreign.symmetric)
     assert table.ranges["x"].magnitude == pytest.approx(np.abs(foreign.inputs["x"]).max(), rel=0.01)

@@ -1,9 +1,25 @@
 #include "tare/quantize.h"
 
 #include "binding.h"
+#include "tare/compare.h"
 
 namespace tare::python {
 namespace {
+
+// The report is made at once or never, because the caller's data may be gone later.
+struct Quantized : QuantizeResult {
+  std::optional<Comparison> report;
+};
+
+Quantized quantize_and_report(const ModelSource& model, const QuantizeOptions& options, bool report) {
+  Quantized result{quantize(model, options)};
+  if (report) result.report = compare(model, options, result);
+  return result;
+}
+
+std::optional<nb::str> notebook_view(const Quantized& result) {
+  return result.report.transform([](const Comparison& report) { return framed(to_html(report)); });
+}
 
 void bind_choices(nb::module_& module) {
   nb::enum_<Precision>(module, "Precision")
@@ -46,6 +62,7 @@ void bind_options(nb::module_& module) {
       .def_rw("output_kinds", &QuantizeOptions::output_kinds)
       .def_rw("plan", &QuantizeOptions::plan)
       .def_rw("save_plan", &QuantizeOptions::save_plan)
+      .def_rw("report", &QuantizeOptions::report)
       .def_rw("runtime", &QuantizeOptions::runtime);
 }
 
@@ -64,10 +81,12 @@ void bind_result(nb::module_& module) {
       .def_ro("precision", &LayerChoice::precision)
       .def_ro("reason", &LayerChoice::reason, "Why it is not INT8.")
       .def_ro("multiply_adds", &LayerChoice::multiply_adds);
-  const auto save_to = [](const QuantizeResult& result, const std::filesystem::path& path) { save(result, path); };
-  report_class<QuantizeResult>(module, "QuantizeResult", "A quantized model, and how it did on held-out samples.")
+  const auto save_to = [](const Quantized& result, const std::filesystem::path& path) { save(result, path); };
+  report_class<Quantized>(module, "QuantizeResult", "A quantized model, and how it did on held-out samples.")
       .def("save", save_to, "path"_a, Unlocked(), "Write the ONNX file.")
       .def_prop_ro("passed", &QuantizeResult::passed, "Whether it meets the budget, and the target will take it.")
+      .def("_repr_html_", &notebook_view)
+      .def_ro("report", &Quantized::report, "With report=True, the comparison with the float model.")
       .def_ro("outputs", &QuantizeResult::outputs)
       .def_ro("layers", &QuantizeResult::layers)
       .def_ro("int8_share", &QuantizeResult::int8_share, "Of the multiply-adds.")
@@ -83,7 +102,7 @@ void bind_quantize(nb::module_& module) {
   bind_choices(module);
   bind_options(module);
   bind_result(module);
-  module.def("quantize", &quantize, "model"_a, "options"_a, Unlocked());
+  module.def("quantize", &quantize_and_report, "model"_a, "options"_a, "report"_a, Unlocked());
 }
 
 }  // namespace tare::python

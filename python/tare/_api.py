@@ -22,6 +22,7 @@ from ._arguments import (
     patterns,
     sample_limit,
 )
+from ._progress import in_notebook
 from ._samples import Data
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ def quantize(
     output_kind: Kind | Mapping[str, Kind] | None = None,
     plan: FilePath = "",
     save_plan: FilePath = "",
+    report: FilePath | bool | None = None,
     **options: Unpack[Options],
 ) -> _tare.QuantizeResult:
     """Make the fastest INT8/FP16 model that meets the accuracy budget. The result's `save` writes it.
@@ -73,6 +75,7 @@ def quantize(
         output_kind: What all outputs are, or each by name. Default: recognized.
         plan: Decisions to apply, from an earlier `save_plan`.
         save_plan: Where to write the decisions.
+        report: Where to write the HTML report; or True to keep it in the result, which is the default in a notebook.
     """
     if (metric is None) != (max_drop is None):
         raise TypeError("metric and max_drop go together")
@@ -85,8 +88,9 @@ def quantize(
     job.int8_share, job.method, job.samples = int8_share, choose(_tare.Method, method), sample_limit(samples)
     job.fast, job.tune, job.fp16_io, job.plan, job.save_plan = fast, tune, fp16_io, plan, save_plan
     job.keep_float, job.output_kinds = patterns(keep_float), output_kinds(output_kind)
+    job.report = report if isinstance(report, str | os.PathLike) else ""
     with open_job(source, data, options) as (job.data, job.runtime):
-        return _tare.quantize(source, job)
+        return _tare.quantize(source, job, in_notebook() if report is None else report is True)
 
 
 def compare(

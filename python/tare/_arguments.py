@@ -10,7 +10,7 @@ from typing import Literal, Protocol, TypedDict, TypeVar
 import numpy as np
 
 from . import _tare
-from ._progress import ProgressLine
+from ._progress import ProgressLine, in_notebook
 from ._samples import Data, open_data
 
 
@@ -99,7 +99,7 @@ def open_job(model: _tare.ModelSource, data: Data, options: Options) -> Iterator
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     with ExitStack() as stack:
-        progress = options.get("progress", (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules)
+        progress = options.get("progress", (sys.stderr and sys.stderr.isatty()) or in_notebook())
         if not callable(progress):
             # Also when it shows nothing: calling into Python is what lets Ctrl-C through.
             progress = stack.enter_context(ProgressLine(shown=bool(progress)))

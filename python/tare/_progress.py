@@ -7,6 +7,10 @@ BAR = 30
 SECONDS_BETWEEN_DRAWS = 0.1  # a notebook throttles output that comes faster
 
 
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
 class ProgressLine:
     def __init__(self, shown: bool) -> None:
         self.shown = shown

@@ -84,7 +84,7 @@ def quantize(
     job.target, job.precision = choose(_tare.Target, target), choose(_tare.Precision, precision)
     job.budget.min_sqnr_db, job.budget.min_psnr_db, job.budget.min_agreement = min_sqnr, min_psnr, min_agreement
     if metric is not None:
-        job.budget.metric, job.budget.max_drop = lambda path: float(metric(path)), max_drop or 0
+        job.budget.metric, job.budget.max_drop = lambda path: float(metric(Path(path))), max_drop or 0
     job.int8_share, job.method, job.samples = int8_share, choose(_tare.Method, method), sample_limit(samples)
     job.fast, job.tune, job.fp16_io, job.plan, job.save_plan = fast, tune, fp16_io, plan, save_plan
     job.keep_float, job.output_kinds = patterns(keep_float), output_kinds(output_kind)

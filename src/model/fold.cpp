@@ -100,6 +100,21 @@ std::optional<Affine> as_affine(const Model& model, const Node& node, size_t ran
   return result;
 }
 
+void merge_slices(Model& model) {
+  const Index index(model.graph);
+  std::map<std::pair<std::string, std::vector<Ints>>, std::string> first;
+  for (const Node& node : model.graph.nodes) {
+    if (!node.is("Slice") || index.outputs.contains(node.outputs[0])) continue;
+    std::vector<Ints> operands;
+    for (size_t i = 1; model.constant(node, i) != nullptr; ++i)
+      operands.push_back(to_vector<int64_t>(*model.constant(node, i)));
+    if (operands.size() + 1 != node.inputs.size()) continue;
+    const std::string& kept = first.try_emplace({node.inputs[0], operands}, node.outputs[0]).first->second;
+    for (const auto& [reader, input] : index.readers(node.outputs[0])) const_cast<Node*>(reader)->inputs[input] = kept;
+  }
+  tidy(model);
+}
+
 void fold_affine(Model& model) {
   Editor editor(model);
   const Index index(model.graph);

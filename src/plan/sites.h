@@ -25,6 +25,7 @@ struct Site {
   float least = -INFINITY, most = INFINITY;
   // Nodes added before the Q: a scale and shift for each channel, and the readers' padding made explicit.
   bool affine = false, pad = false;
+  unsigned branches = 0;  // or, if a Concat makes the tensor, a scale and shift on the inputs with these bits
 };
 
 // x = (q - zero) * step, for q from 0 to 255. A symmetric grid has its zero at 128.

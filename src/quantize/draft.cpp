@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+#include "base/tune.h"
 #include "repair/bridges.h"
 #include "stats/ranges.h"
 
@@ -66,6 +68,25 @@ Draft balanced_draft(const Evidence& evidence, const Choice& int8, bool equalize
   const Flow flow = trace_flow(subject.model, subject.survey, evidence.layers, draft.sites);
   const Balance chosen = balance(evidence, draft.sites, flow, weights, equalized);
   draft.grids = chosen.grids;
+  if (tune("DEBUG", 0) > 1)
+    for (size_t i = 0; i < draft.sites.size(); ++i)
+      if (chosen.site_harm[i] > 0.025 * chosen.total()) {
+        int fr = 0, fo = 0;
+        float gl = 1e9, gh = 0;
+        for (int id : flow.sites[i].ids) {
+          fr += flow.gain[id] != 0;
+          fo += chosen.offset[id] != 0;
+          gl = std::min(gl, chosen.gain[id]);
+          gh = std::max(gh, chosen.gain[id]);
+        }
+        auto& h = evidence.tensors.at(draft.sites[i].tensor).histogram;
+        fmt::println(
+            stderr,
+            "  site {} {} {:.3f} free {} offs {} br {}{} gains {:.2f}..{:.2f} cover {:.3g} seen {:.3g}..{:.3g} -> {}",
+            draft.sites[i].tensor, shape_text(subject.survey.at(draft.sites[i].tensor).shape),
+            chosen.site_harm[i] / chosen.total(), fr, fo, (int)draft.sites[i].affine, (int)draft.sites[i].pad, gl, gh,
+            draft.grids[i].step * 127, h.low, h.high, draft.sites[i].uses[0].node->op);
+      }
   draft.equalized = equalize(evidence, draft.sites, flow, chosen);
   draft.terms = terms_of(evidence, draft, flow, chosen);
   return draft;
@@ -88,10 +109,14 @@ void round_draft(const Evidence& evidence, Draft& draft, bool compensate) {
         draft.factors[i][input] = round_constant(*constant, evidence.target);
         continue;
       }
-      RoundingJob job{layer, *constant, evidence.target, input_steps.at(layer.node)};
+      RoundingJob job{layer,
+                      *constant,
+                      evidence.target,
+                      input_steps.at(layer.node),
+                      draft.equalized.inputs[i],
+                      compensate ? &evidence.of_layers[i].gram : nullptr};
       if (layer.biased == layer.node) job.bias = copy.bias(layer);
-      if (compensate)
-        std::tie(job.gram, job.input) = std::pair(&evidence.of_layers[i].gram, &draft.equalized.inputs[i]);
+
       draft.bias_changes[i] = std::move(draft.factors[i][input].emplace(round_weights(job)).bias_change);
     }
   });

@@ -15,6 +15,7 @@ struct Emitter {
   Target target;
   Rewriter rewriter;
   Editor& editor = rewriter.editor;
+  decltype(Draft::factors) factors;
   // What each node's input is to become. It is built in the graph of that node, once for each graph.
   std::vector<std::function<std::string(std::vector<Node>&, const std::string&)>> makers;
   std::map<std::pair<std::string, size_t>, size_t> maker_of;
@@ -73,6 +74,7 @@ void emit_integer_bias(Emitter& e, const Layer& layer, std::vector<float> scales
 }
 
 void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draft) {
+  e.factors = draft.factors;
   std::unordered_map<const Node*, float> input_steps;
   for (const auto& [site, grid] : std::views::zip(draft.sites, draft.grids)) {
     for (const Index::Use& use : site.uses) input_steps[use.node] = grid.step;
@@ -84,11 +86,12 @@ void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draf
     if (!draft.bias_changes[i].empty()) {
       std::vector<float> bias = e.rewriter.bias(layer);
       std::ranges::transform(bias, draft.bias_changes[i], bias.begin(), std::plus{});
+      if (e.target != Target::onnxruntime && layer.layout && e.factors[i][1]) fit_to_half(bias, *e.factors[i][1]);
       e.rewriter.set_bias(layer, std::move(bias));
     }
     for (size_t input = 0; input < 2; ++input) {
       if (!draft.factors[i][input]) continue;
-      const Rounded& rounded = *draft.factors[i][input];
+      const Rounded& rounded = *e.factors[i][input];
       const auto [entry, is_first] =
           first_uses.try_emplace(e.rewriter[layer.node].inputs[input], &rounded, &layer, e.makers.size());
       const auto& [first, first_layer, maker] = entry->second;

@@ -210,7 +210,7 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
       continue;
     }
     // A weight's error repeats at every position, so part of it adds up as the gradients do, not as their squares.
-    const double coherent = tune("RHO", 0.02);
+    const double coherent = tune("RHO", 0.2);
     for (const auto [squares, sum] : std::views::zip(watched[id].totals[0], watched[id].totals[1]))
       evidence.of_layers[*watched[id].layer].influence.push_back(std::lerp(squares, sum, coherent) / runs);
   }

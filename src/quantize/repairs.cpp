@@ -1,5 +1,7 @@
 #include "quantize/repairs.h"
 
+#include <fmt/format.h>
+#include "base/tune.h"
 #include "quantize/bias.h"
 #include "quantize/emit.h"
 #include "stats/error_measure.h"
@@ -22,6 +24,22 @@ Repaired try_repairs(const Evidence& evidence, const Scorer& scorer, const Choic
   best.loss = loss_of(best.draft);
   const auto offer = [&](const char* name, Draft draft) {
     const double loss = loss_of(draft);
+    if (tune("DEBUG", 0) > 1) {
+      double h = 0;
+      for (auto& t : draft.terms) h += t.harm;
+      Draft w = draft;
+      w.sites.clear();
+      w.grids.clear();
+      Draft a = draft;
+      a.factors.assign(a.int8.size(), {});
+      a.bias_changes.assign(a.int8.size(), {});
+      double hw = 0;
+      for (size_t i = 0; i < std::ranges::count(draft.int8, true) && h > 0; ++i) hw += draft.terms[i].harm;
+      fmt::println(stderr,
+                   "{}: real {:.1f} pred {:.1f} | weights {:.1f} pred {:.1f} | act {:.1f} pred {:.1f} | float {:.1f}",
+                   name, decibels(loss), decibels(h), decibels(loss_of(w)), decibels(hw), decibels(loss_of(a)),
+                   decibels(h - hw), decibels(scorer.score(draft.equalized.model, Kernels::as_written, "").loss));
+    }
     best.repairs.push_back({name, decibels(loss) - decibels(best.loss), loss < best.loss});
     if (loss < best.loss) std::tie(best.draft, best.loss) = std::pair(std::move(draft), loss);
     return best.repairs.back().kept;

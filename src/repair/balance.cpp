@@ -13,7 +13,7 @@ struct Member {
   ChannelHarm harm;
   size_t site, group;
   int gain, offset;  // variables; 0 is pinned
-  bool floored;
+  bool inverse, floored;
   float ceiling;
 };
 
@@ -31,6 +31,7 @@ struct Gain {
   double shrink = 0, grow = 0;  // of the weights that read it
   Members members;
   bool shared = false;  // by several groups
+  bool paired = false;  // some members take its reciprocal
 };
 
 struct Offset {
@@ -47,7 +48,9 @@ struct Problem {
   std::vector<Offset> offsets;
   std::vector<int> floor_site;  // for each floor, a site that sees it, or -1 if it cannot be used
 
-  double step(const Member& m) const { return groups[m.group].step / gains[m.gain].value; }
+  double step(const Member& m) const {
+    return m.inverse ? groups[m.group].step * gains[m.gain].value : groups[m.group].step / gains[m.gain].value;
+  }
   double harm(const Member& m) const {
     const double d = step(m), low = m.floored ? 0 : offsets[m.offset].value - groups[m.group].zero * d,
                  high = low + 255 * d;
@@ -111,7 +114,7 @@ Problem pose(const Evidence& evidence, const std::vector<Site>& sites, const Flo
     for (const auto& [harm, id] : std::views::zip(channel_harms(evidence, sites[i]), flow.sites[i].ids)) {
       const int offset = equalize ? flow.offset[id] : 0;
       p.members.push_back({harm, i, p.group_of[i], equalize ? flow.gain[id] : 0, flow.floor[offset] ? 0 : offset,
-                           p.floor_site[offset] >= 0, flow.ceilings[i]});
+                           flow.inverse[id], p.floor_site[offset] >= 0, flow.ceilings[i]});
     }
   }
   for (const Member& m : p.members) {
@@ -121,6 +124,7 @@ Problem pose(const Evidence& evidence, const std::vector<Site>& sites, const Flo
     Gain& gain = p.gains[m.gain];
     gain.members.push_back(&m);
     gain.shared |= gain.members[0]->group != m.group;
+    gain.paired |= m.inverse;
     gain.most = std::clamp(8192.0 / flow.peak[m.gain], 1.0, 256.0);  // far from FP16's limit
   }
   return p;
@@ -132,10 +136,18 @@ void start(Problem& p) {
   const auto low = [&](const Member& m) { return m.harm.down.extreme[1] + p.offsets[m.offset].value; };
   const auto needed = [&](const Member& m) {
     const int zero = m.floored ? 0 : p.groups[m.group].zero;
-    return std::max({high(m) / std::max(255 - zero, 1), low(m) / std::max(zero, 1), 1e-30});
+    const double gain = m.inverse ? 1 / p.gains[m.gain].value : p.gains[m.gain].value;
+    return std::max({gain * high(m) / std::max(255 - zero, 1), gain * low(m) / std::max(zero, 1), 1e-30});
   };
   for (Offset& offset : p.offsets) {
     if (!offset.members.empty()) offset.value = (high(*offset.members[0]) - low(*offset.members[0])) / 2;
+  }
+  // Queries and keys meet in the middle.
+  for (Gain& gain : p.gains) {
+    std::array<double, 2> reach{};
+    for (const Member* m : gain.members) reach[m->inverse] = std::max(reach[m->inverse], needed(*m));
+    if (gain.paired && reach[0] > 0)
+      gain.value = std::clamp(std::sqrt(reach[1] / reach[0]), gain.least, gain.most = std::min(gain.most, 16.0));
   }
   for (Group& group : p.groups) {
     double up = 1e-30, down = 0, cap = INFINITY;
@@ -155,7 +167,8 @@ void start(Problem& p) {
       room = std::min(room, group.step / needed(*m));
       least = std::max(least, group.step * (255 - (m->floored ? 0 : group.zero)) / m->ceiling);
     }
-    if (!gain.members.empty()) gain.value = std::max(std::min({std::pow(room, 0.5), 4.0, gain.most}), least);
+    if (!gain.members.empty() && !gain.paired)
+      gain.value = std::max(std::min({std::pow(room, 0.5), 4.0, gain.most}), least);
   }
 }
 
@@ -212,7 +225,7 @@ void move_grid(Problem& p, Group& group, double factor) {
   std::set<int> carried;
   for (const Member* m : group.members) {
     const Gain& gain = p.gains[m->gain];
-    if (m->gain != 0 && !gain.shared && std::isinf(m->ceiling)) {
+    if (m->gain != 0 && !gain.shared && !gain.paired && std::isinf(m->ceiling)) {
       carried.insert(m->gain);
     } else {
       bound.push_back(m);
@@ -237,8 +250,8 @@ void snap(Problem& p, Target target) {
   for (Group& group : p.groups) group.step = storable_scale(group.step, target);
   for (const Member& m : p.members) {
     const double low = -m.harm.down.extreme[0], span = m.harm.up.extreme[0] - low;
-    const bool alone =
-        p.gains[m.gain].members.size() == 1 && ((m.floored && low == 0) || p.offsets[m.offset].members.size() == 1);
+    const bool alone = p.gains[m.gain].members.size() == 1 && !m.inverse &&
+                       ((m.floored && low == 0) || p.offsets[m.offset].members.size() == 1);
     if (alone && m.harm.up.hard && m.harm.down.hard && std::abs(255 * p.step(m) / span - 1) < 0.4) {
       p.gains[m.gain].value = p.groups[m.group].step * 255 / span;
       if (!m.floored) p.offsets[m.offset].value = low + p.groups[m.group].zero * p.step(m);
@@ -281,7 +294,7 @@ Balance balance(const Evidence& evidence, const std::vector<Site>& sites, const 
     result.grids.push_back({static_cast<float>(p.groups[group].step), p.groups[group].zero});
   for (const Member& m : p.members) result.site_harm[m.site] += p.harm(m);
   for (size_t id = 0; id < flow.gain.size(); ++id) {
-    const double gain = p.gains[flow.gain[id]].value;
+    const double gain = std::pow(p.gains[flow.gain[id]].value, flow.inverse[id] ? -1 : 1);
     const int floor = p.floor_site[flow.offset[id]];
     result.gain.push_back(gain);
     result.offset.push_back(floor >= 0 ? 128 * result.grids[floor].step / gain : p.offsets[flow.offset[id]].value);

@@ -10,13 +10,23 @@ namespace {
 
 struct Bridge {
   bool affine = false, pad = false;
+  unsigned branches = 0;
 };
-constexpr std::array<Bridge, 4> bridges{{{}, {true, false}, {false, true}, {true, true}}};
+
+// The inputs of the Concat that makes a site's channels, if it has few enough to try each.
+std::span<const std::string> branches_of(const Subject& subject, const Index& index, const Site& site) {
+  const Node* node = index.producer(site.tensor);
+  const bool joins =
+      node != nullptr && node->is("Concat") && node->integer("axis", 0) == 1 && node->inputs.size() <= 4 &&
+      std::ranges::all_of(node->inputs, [&](const std::string& x) { return subject.survey.contains(x); });
+  return joins ? std::span(node->inputs) : std::span<const std::string>();
+}
 
 // A bridge serves the layers that read the tensor. Its other readers keep a site of their own.
 std::vector<Site> with_bridges(const Evidence& evidence, const std::vector<Site>& plain,
                                const std::function<Bridge(size_t)>& wanted) {
   const Model& model = evidence.subject.model;
+  const Index index(model.graph);
   std::vector<Site> sites;
   for (size_t i = 0; i < plain.size(); ++i) {
     Site served = plain[i];
@@ -25,7 +35,9 @@ std::vector<Site> with_bridges(const Evidence& evidence, const std::vector<Site>
     Site rest = served;
     for (const auto& [use, owner] : std::views::zip(plain[i].uses, plain[i].owners)) {
       const Layer& layer = evidence.layers[owner];
-      Site& into = use.node == layer.node && layer.layout && !layer.nested ? served : rest;
+      const bool keys = use.input == 1 && plain[i].uses.size() == 1 && use.node == layer.node &&
+                        are_attention_scores(model, index, evidence.subject.survey, *use.node);
+      Site& into = use.node == layer.node && (layer.layout || keys) && !layer.nested ? served : rest;
       into.uses.push_back(use);
       into.owners.push_back(owner);
     }
@@ -36,6 +48,8 @@ std::vector<Site> with_bridges(const Evidence& evidence, const std::vector<Site>
                  });
     const bool bridged = served.affine || served.pad;
     sites.push_back(bridged ? served : plain[i]);
+    if (wanted(i).branches < 1U << branches_of(evidence.subject, index, plain[i]).size())
+      sites.back().branches = wanted(i).branches;
     if (bridged && !rest.uses.empty()) sites.push_back(rest);
   }
   for (size_t i = 0; i < sites.size(); ++i) sites[i].tie = i;
@@ -54,6 +68,7 @@ Trial try_everywhere(const Evidence& evidence, const std::vector<Site>& plain, c
   const auto sites = with_bridges(evidence, plain, [&](size_t) { return bridge; });
   const Balance result =
       balance(evidence, sites, trace_flow(subject.model, subject.survey, evidence.layers, sites), weights, true);
+  const Index index(subject.model.graph);
   Trial trial;
   for (size_t i = 0; i < sites.size(); ++i) {
     Outcome& outcome = trial[sites[i].tensor];
@@ -64,17 +79,18 @@ Trial try_everywhere(const Evidence& evidence, const std::vector<Site>& plain, c
     const Ints pads = sites[i].pad ? *fixed_padding(subject.model, *sites[i].uses[0].node) : Ints{};
     for (size_t k = 0; k < pads.size(); ++k) shape[2 + k % (pads.size() / 2)] += pads[k];
     outcome.elements += (sites[i].affine + sites[i].pad) * element_count(shape);
+    for (const auto& [k, branch] : std::views::enumerate(branches_of(subject, index, sites[i])))
+      outcome.elements += (sites[i].branches >> k & 1) * element_count(subject.survey.at(branch).shape);
   }
   return trial;
 }
 
 // For each site, the index of its bridge. Each step is the one that gains most for the elements that it adds.
-std::vector<size_t> spend(const std::vector<Site>& sites, const std::array<Trial, bridges.size()>& trials,
-                          double allowance) {
-  std::vector<std::array<Outcome, bridges.size()>> outcomes(sites.size());
+std::vector<size_t> spend(const std::vector<Site>& sites, const std::vector<Trial>& trials, double allowance) {
+  std::vector<std::vector<Outcome>> outcomes(sites.size());
   double total = 0;
   for (size_t i = 0; i < sites.size(); ++i) {
-    for (size_t k = 0; k < bridges.size(); ++k) outcomes[i][k] = trials[k].at(sites[i].tensor);
+    for (const Trial& trial : trials) outcomes[i].push_back(trial.at(sites[i].tensor));
     total += outcomes[i][0].harm;
   }
   std::vector<size_t> chosen(sites.size());
@@ -82,7 +98,7 @@ std::vector<size_t> spend(const std::vector<Site>& sites, const std::array<Trial
     std::pair<size_t, size_t> best;
     double best_rate = tune("RATE", 0.02) * total / whole;  // below this, all of the allowance would gain under 0.1 dB
     for (size_t i = 0; i < sites.size(); ++i) {
-      for (size_t k = 1; k < bridges.size(); ++k) {
+      for (size_t k = 1; k < trials.size(); ++k) {
         const double gain = outcomes[i][chosen[i]].harm - outcomes[i][k].harm,
                      price = outcomes[i][k].elements - outcomes[i][chosen[i]].elements;
         if (price > 0 && price <= allowance && gain > total / 1000 && gain / price > best_rate)
@@ -145,9 +161,28 @@ std::vector<Site> bridged_sites(const Evidence& evidence, const Choice& int8, co
     return place_sites(subject.model, subject.survey, evidence.layers, int8, evidence.target, float_skips);
   };
   const std::vector<Site> plain = place(harmful_skips(evidence, place({}), weights));
-  std::array<Trial, bridges.size()> trials;
-  parallel_for(subject.runtime, "equalizing", trials.size(),
-               [&](size_t k) { trials[k] = try_everywhere(evidence, plain, weights, bridges[k]); });
+  std::vector<Bridge> bridges{{}, {.affine = true}, {.pad = true}, {.affine = true, .pad = true}};
+  std::vector<Trial> trials;
+  const auto try_new_bridges = [&] {
+    const size_t first = trials.size();
+    trials.resize(bridges.size());
+    parallel_for(subject.runtime, "equalizing", trials.size() - first,
+                 [&](size_t k) { trials[first + k] = try_everywhere(evidence, plain, weights, bridges[first + k]); });
+  };
+  try_new_bridges();
+  // Where a bridge behind a Concat would gain much, one on some of its inputs may gain nearly as much for less.
+  const Index index(subject.model.graph);
+  double total = 0;
+  for (const Site& site : plain) total += trials[0].at(site.tensor).harm;
+  size_t branches = 0;
+  for (const Site& site : plain) {
+    if (trials[0].at(site.tensor).harm - trials[1].at(site.tensor).harm > total / 20)
+      branches = std::max(branches, branches_of(subject, index, site).size());
+  }
+  for (unsigned bits = 1; bits + 1 < 1U << branches; ++bits) {
+    if (std::popcount(bits) <= 2) bridges.push_back({.branches = bits});
+  }
+  try_new_bridges();
   double written = 0;
   for (const Layer& layer : evidence.layers)
     written += layer.multiply_adds > 0 ? element_count(subject.survey.at(layer.node->outputs[0]).shape) : 0;

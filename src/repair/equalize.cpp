@@ -105,39 +105,41 @@ void adapt_floor(Applier& a, const Node& node) {
   if (!scaled && std::isfinite(top)) a.rewriter.set_constant(&node, 2, scalar(top + floor));
 }
 
+// Adds the node that turns a tensor into one with this label, if it is not that already.
+std::string add_affine(Applier& a, const std::string& tensor, const Transform& in, const Label& label) {
+  const Transform out = a.of(label, label.shape), none = identity(label.ids.size());
+  Transform map;
+  for (size_t c = 0; c < out.gain.size(); ++c) {
+    map.gain.push_back(out.gain[c] / in.gain[c]);
+    map.offset.push_back(out.gain[c] * (in.offset[c] - out.offset[c]));
+  }
+  const auto add = [&](const char* op, const Shape& shape, std::vector<std::vector<float>> operands,
+                       Attributes attributes = {}) {
+    Names inputs{tensor};
+    for (auto& values : operands)
+      inputs.push_back(a.rewriter.editor.constant(tensor + "_balance", make_tensor(shape, std::move(values))));
+    return a.rewriter.editor.add(a.added, tensor + "_balanced", op, inputs, std::move(attributes));
+  };
+  if (!shifts(map)) return scales(map) ? add("Mul", label.shape, {map.gain}) : tensor;
+  if (!scales(map)) return add("Add", label.shape, {map.offset});
+  return add("BatchNormalization", {std::ssize(map.gain)}, {map.gain, map.offset, none.offset, none.gain},
+             {{"epsilon", 1e-12F}});
+}
+
 // Pad comes first, so that the padding is shifted like any other zero.
 void add_bridge(Applier& a, const Site& site, const Label& label) {
   Editor& editor = a.rewriter.editor;
   std::string tensor = site.tensor;
-  const Transform in = a.of(site.tensor, label.shape), out = a.of(label, label.shape);
-  if (site.pad && shifts(out)) {
-    const Ints pads = *fixed_padding(a.rewriter.model, *site.uses[0].node);
-    Ints all = pads;
-    for (const size_t at : {pads.size() / 2, size_t{0}}) all.insert(all.begin() + at, 2, 0);
+  if (site.pad && shifts(a.of(label, label.shape))) {
+    Ints pads = *fixed_padding(a.rewriter.model, *site.uses[0].node);
+    for (const size_t at : {pads.size() / 2, size_t{0}}) pads.insert(pads.begin() + at, 2, 0);
     const float zero = a.floor_of(a.flow.labels.at(site.tensor));
-    tensor = editor.add(a.added, site.tensor + "_padded", "Pad", {tensor, editor.ints(all), editor.scalar(zero)});
+    tensor = editor.add(a.added, site.tensor + "_padded", "Pad", {tensor, editor.ints(pads), editor.scalar(zero)});
     for (const Index::Use& use : site.uses) {
       for (const char* key : {"pads", "auto_pad"}) a.rewriter[use.node].attributes.erase(key);
     }
   }
-  if (site.affine) {
-    std::vector<float> scale, shift;
-    for (size_t c = 0; c < out.gain.size(); ++c) {
-      scale.push_back(out.gain[c] / in.gain[c]);
-      shift.push_back(out.gain[c] * (in.offset[c] - out.offset[c]));
-    }
-    const auto constant = [&](const Shape& shape, std::vector<float> values) {
-      return editor.constant(site.tensor + "_balance", make_tensor(shape, std::move(values)));
-    };
-    const std::string name = site.tensor + "_balanced";
-    const Shape flat{std::ssize(scale)};
-    const Transform none = identity(scale.size());
-    tensor = shifts(in) || shifts(out) ? editor.add(a.added, name, "BatchNormalization",
-                                                    {tensor, constant(flat, scale), constant(flat, shift),
-                                                     constant(flat, none.offset), constant(flat, none.gain)},
-                                                    {{"epsilon", 1e-12F}})
-                                       : editor.add(a.added, name, "Mul", {tensor, constant(label.shape, scale)});
-  }
+  if (site.affine) tensor = add_affine(a, tensor, a.of(site.tensor, label.shape), label);
   for (const Index::Use& use : site.uses) a.rewriter[use.node].inputs[use.input] = tensor;
 }
 
@@ -175,6 +177,10 @@ Equalized equalize(const Evidence& evidence, const std::vector<Site>& sites, con
                              result.outputs[i].offset.begin(), std::minus{});
     }
     adapt_layer(a, layer, result.inputs[i], result.outputs[i]);
+  }
+  for (const auto& [use, label] : flow.branches) {
+    const std::string& tensor = use.node->inputs[use.input];
+    a.rewriter[use.node].inputs[use.input] = add_affine(a, tensor, a.of(tensor, label.shape), label);
   }
   for (const auto& [node, data] : flow.adapters) {
     if (node->is_any({"Relu", "Clip", "Pad"})) {

@@ -28,6 +28,7 @@ struct Tracer {
   std::unordered_map<std::string, std::vector<size_t>> sites_on;
   Flow flow{.gain = {0}, .offset = {0}};
   std::vector<int> floors;
+  std::vector<std::pair<int, int>> reciprocals;
 
   const Shape& shape(const std::string& tensor) const { return *shape_of(model, survey, tensor); }
   Label label(const std::string& tensor) const {
@@ -81,6 +82,21 @@ struct Tracer {
     return nullptr;
   }
 
+  // What an input reads, behind the bridge if there is one.
+  Label operand(const Node& node, size_t input) const {
+    const Site* site = site_for(node, input);
+    return site != nullptr ? flow.sites[site - sites.data()] : label(node.inputs[input]);
+  }
+
+  // One node can scale or shift. Only BatchNormalization does both, and only along axis 1.
+  Label bridge(const Label& from, bool scales) {
+    if (!scales) return shifted(from);
+    const Label result = fresh(from.shape);
+    if (from.shape.size() >= 2 && from.shape[1] == element_count(from.shape)) return result;
+    pin_offsets(from);
+    return pin_offsets(result);
+  }
+
   // A site's channels are those of a layer that reads its tensor, or else those of its label.
   void define(const std::string& tensor, Label defined) {
     if (const auto found = sites_on.find(tensor); found != sites_on.end()) {
@@ -91,12 +107,7 @@ struct Tracer {
       }
       defined = fitted(defined, channels);
       for (const size_t i : found->second) {
-        flow.sites[i] = sites[i].affine ? fresh(channels) : defined;
-        // Only BatchNormalization scales and shifts in one node, and only along axis 1.
-        if (sites[i].affine && (channels.size() < 2 || channels[1] != element_count(channels))) {
-          pin_offsets(defined);
-          pin_offsets(flow.sites[i]);
-        }
+        flow.sites[i] = sites[i].affine ? bridge(defined, layers.contains(sites[i].uses[0].node)) : defined;
         if (sites[i].pad) floor(defined);
       }
     }
@@ -107,8 +118,7 @@ struct Tracer {
 Label trace_layer(Tracer& t, const Layer& layer) {
   const Node& node = *layer.node;
   const Site* site = t.site_for(node, 0);
-  const Label input = t.fitted(site != nullptr ? t.flow.sites[site - t.sites.data()] : t.label(node.inputs[0]),
-                               input_channels(layer, t.survey));
+  const Label input = t.fitted(t.operand(node, 0), input_channels(layer, t.survey));
   const bool padded = is_padded(t.model, node) && (site == nullptr || !site->pad);
   if (layer.biased == nullptr || padded || node.is("ConvTranspose")) t.pin_offsets(input);
   const Label result = t.fresh(output_channels(layer, t.survey));
@@ -186,12 +196,19 @@ std::optional<Label> trace_arithmetic(Tracer& t, const Node& node) {
 
 std::optional<Label> trace_concat(Tracer& t, const Node& node) {
   const int axis = positive_axis(node.integer("axis", 0), t.shape(node.outputs[0]).size());
+  const auto site = t.sites_on.find(node.outputs[0]);
+  const unsigned bridged = site == t.sites_on.end() ? 0 : t.sites[site->second[0]].branches;
   std::vector<Label> parts;
   Ints sizes;
   std::optional<Shape> shape = Shape{};
   for (const std::string& input : node.inputs) {
+    const size_t i = parts.size();
     parts.push_back(t.label(input));
     sizes.push_back(t.shape(input)[axis]);
+    if (i < 4 && (bridged >> i & 1) != 0) {
+      parts[i] = t.bridge(t.fitted(parts[i], along(parts[i].shape.size(), axis, sizes[i])), true);
+      t.flow.branches.emplace_back(Index::Use{&node, i}, parts[i]);
+    }
     if (shape) shape = joint_shape(*shape, parts.back().shape);
   }
   if (!shape || (*shape)[axis] != 1 || std::ranges::all_of(sizes, [](int64_t size) { return size == 1; }))
@@ -222,13 +239,27 @@ std::optional<Label> trace_norm(Tracer& t, const Node& node) {
   return node.has_input(2) ? result : t.pin_offsets(result);
 }
 
+// Q K^T sums over the channels, which lie on the last axis of Q and the one before it of K.
+std::optional<Label> trace_scores(Tracer& t, const Node& node) {
+  const Label queries = t.operand(node, 0), keys = t.operand(node, 1);
+  const size_t rank = keys.shape.size();
+  if (queries.shape.size() != rank || queries.shape[rank - 2] != 1 || keys.shape[rank - 1] != 1) return {};
+  Label turned = keys;
+  std::swap(turned.shape[rank - 1], turned.shape[rank - 2]);
+  const auto shape = joint_shape(queries.shape, turned.shape);
+  if (!shape) return {};
+  t.reciprocals.append_range(std::views::zip(broadcast(queries, *shape).ids, broadcast(turned, *shape).ids));
+  t.pin_offsets(queries);
+  if (!are_attention_scores(t.model, t.index, t.survey, node)) t.pin_offsets(keys);
+  return pinned_label(Shape(rank, 1));
+}
+
 // Each result is a weighted sum of the second factor's rows, and after a Softmax the weights add up to one.
 std::optional<Label> trace_product(Tracer& t, const Node& node) {
-  const Label values = t.label(node.inputs[1]);
+  const Label values = t.operand(node, 1);
   const size_t rank = values.shape.size();
-  if (rank < 2 || rank != t.shape(node.outputs[0]).size() || t.shape(node.inputs[0]).size() < 2 ||
-      values.shape[rank - 2] != 1)
-    return {};
+  if (rank < 2 || rank != t.shape(node.outputs[0]).size() || t.shape(node.inputs[0]).size() < 2) return {};
+  if (values.shape[rank - 2] != 1) return trace_scores(t, node);
   t.pin(t.label(node.inputs[0]));
   const Node* before = t.index.producer(node.inputs[0]);
   const bool convex =
@@ -290,11 +321,28 @@ void pin_node(Tracer& t, const Node& node) {
   for (const std::string& input : tensors_read(node)) {
     if (t.flow.labels.contains(input) && !node.is_any({"Shape", "Size"})) t.pin(t.label(input));
   }
+  if (node.is("MatMul") && t.site_for(node, 1) != nullptr) t.pin(t.operand(node, 1));
   for (const std::string& output : node.outputs) {
     if (!t.survey.contains(output) || t.survey.at(output).type != DType::f32) continue;
     const bool alike =
         node.has_input(0) && t.flow.labels.contains(node.inputs[0]) && t.shape(node.inputs[0]) == t.shape(output);
     t.define(output, pinned_label(t.label(alike ? node.inputs[0] : output).shape));
+  }
+}
+
+// In a second forest, 2 * id stands for a gain and 2 * id + 1 for its reciprocal. One that equals its own is pinned.
+void tie_reciprocals(Tracer& t) {
+  Flow& flow = t.flow;
+  std::vector<int> forest(2 * flow.gain.size());
+  std::iota(forest.begin(), forest.end(), 0);
+  t.reciprocals.emplace_back(0, 0);
+  for (const auto& [a, b] : t.reciprocals) {
+    for (const int side : {0, 1}) unite(forest, 2 * flow.gain[a] + side, 2 * flow.gain[b] + 1 - side);
+  }
+  for (int& gain : flow.gain) {
+    const int own = root(forest, 2 * gain);
+    gain = own == root(forest, 2 * gain + 1) ? 0 : own / 2;
+    flow.inverse.push_back(gain != 0 && own % 2 == 1);
   }
 }
 
@@ -306,6 +354,7 @@ Flow finished(Tracer& t) {
     flow.gain[id] = root(flow.gain, id);
     flow.offset[id] = root(flow.offset, id);
   }
+  tie_reciprocals(t);
   for (const int id : t.floors) flow.floor[flow.offset[id]] = flow.offset[id] != 0;
   for (const auto& [tensor, label] : flow.labels) {
     const float peak = t.survey.at(tensor).peak;
@@ -343,6 +392,23 @@ Flow trace_flow(const Model& model, const Survey& survey, const std::vector<Laye
     if (t.flow.labels.contains(output)) t.pin(t.label(output));
   }
   return finished(t);
+}
+
+bool are_attention_scores(const Model& model, const Index& index, const Survey& survey, const Node& product) {
+  const int last = static_cast<int>(survey.at(product.outputs[0]).shape.size()) - 1;
+  for (const Node* node = &product;;) {
+    const std::string& scores = node->outputs[0];
+    node = index.sole_reader(scores);
+    if (node == nullptr || std::ssize(survey.at(node->outputs[0]).shape) != last + 1) return false;
+    if (node->is("Softmax")) return positive_axis(node->integer("axis", -1), last + 1) == last;
+    const auto scalar = [&](size_t input) {
+      const Tensor* constant = model.constant(*node, input);
+      return constant != nullptr && constant->size() == 1 ? to_vector<float>(*constant)[0] : NAN;
+    };
+    const bool scales = node->is_any({"Mul", "Div"}) && !std::isnan(scalar(1));
+    const bool masks = node->is("Where") && (scalar(1) <= -1e4 || scalar(2) <= -1e4);
+    if (!scales && !masks && !node->is("Add")) return false;
+  }
 }
 
 std::optional<Ints> fixed_padding(const Model& model, const Node& conv) {

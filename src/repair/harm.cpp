@@ -21,7 +21,9 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, doubl
   // In an exponential tail, the mean excess over the last of the top values is the distance to the next record.
   double gap =
       (std::reduce(reach.top.begin(), reach.top.begin() + known) - known * last) / std::max<size_t>(known - 1, 1);
-  gap = tail.hard ? 0 : std::max({gap, (top - usual) / 4, 0.05 * (top - centre), tune("DEAD", 0.02) * typical});
+  gap = tail.hard
+            ? 0
+            : std::max({gap, (top - usual) / 4, tune("MINGAP", 0.05) * (top - centre), tune("DEAD", 0.02) * typical});
   const std::array extremes{top + tune("GAP", 1.5) * gap, top, last, std::min(usual, last)};
   const std::array chances{tune("CHANCE", 0.5) / runs, 1 / runs, (known - 1) / runs, (runs - known) / runs};
   for (size_t i = 0; i < Tail::points; ++i) {
@@ -73,7 +75,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
   for (size_t c = 0; c < count; ++c) {
     // A few probes can miss a channel's effect, so none counts as having no influence.
     const double prior = 1e-4 * mean + 1e-30, usual = (influence.all[c] + prior) * stats.runs / stats.positions;
-    const auto weight = [&](double tail) { return std::max(tune("KAPPA", 2) * std::max(tail, usual), 1e-36); };
+    const auto weight = [&](double tail) { return std::max(tune("KAPPA", 4) * std::max(tail, usual), 1e-36); };
     harms.push_back({(influence.nonzero[c] + prior) / 12,
                      tail_of(stats.channels[c].up, stats, stats.mean(c), up, site.most, weight(influence.up[c])),
                      tail_of(stats.channels[c].down, stats, -stats.mean(c), down, -least, weight(influence.down[c]))});

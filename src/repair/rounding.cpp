@@ -172,31 +172,50 @@ Tensor as_integers(const Shape& shape, const Floats& levels) {
 Rounded round_weights(const RoundingJob& job) {
   const WeightLayout& layout = *job.layer.layout;
   const std::vector<int> partners = partners_of(job);
-  Floats rows = to_rows(layout, job.weight.values());
+  const bool compensate = job.gram != nullptr && job.gram->rows > 1;
+  Floats rows = to_rows(layout, job.weight.values()), levels, gains, means;
+  for (int64_t j = 0; j < layout.groups * layout.row_size(); ++j) {
+    gains.push_back(job.input.gain[j / layout.taps]);
+    means.push_back(gains[j] * ((compensate ? job.gram->mean(j) : 0) - job.input.offset[j / layout.taps]));
+  }
   Rounded result;
-  if (job.gram == nullptr || job.gram->rows < 2) {
-    result.scales = choose_scales(job, rows, partners);
-    round_to_nearest(rows, result.scales, partners);
-  } else {
-    Floats gains, means, ideal = rows, levels(rows.size());
-    for (size_t j = 0; j < job.gram->width; ++j) {
-      gains.push_back(job.input->gain[j / layout.taps]);
-      means.push_back(gains[j] * (job.gram->mean(j) - job.input->offset[j / layout.taps]));
-    }
+  if (compensate) {
+    Floats ideal = rows;
     std::vector<Factor> factors;
     for (const Gram::Part& part : job.gram->parts)
       allow_for_noise({layout, factors.emplace_back(factorize(job, part, gains, means))}, ideal);
     result.scales = choose_scales(job, ideal, partners);
+    levels.resize(rows.size());
     for (const Factor& factor : factors) round_slab({layout, factor}, ideal, result.scales, partners, levels);
-    for (int64_t k = 0, size = layout.row_size(); k < layout.rows() && job.layer.biased != nullptr; ++k) {
-      for (int64_t j = k * size; j < (k + 1) * size; ++j) rows[j] -= levels[j] * result.scales[k];
-      result.bias_change.push_back(cblas_sdot(size, &rows[k * size], 1, &means[k / layout.outputs * size], 1));
-    }
-    rows = std::move(levels);
+  } else {
+    result.scales = choose_scales(job, rows, partners);
+    round_to_nearest(levels = rows, result.scales, partners);
+  }
+  const bool has_mean = job.layer.biased != nullptr && std::ranges::any_of(means, [](float mean) { return mean != 0; });
+  for (int64_t k = 0, size = layout.row_size(); k < layout.rows() && has_mean; ++k) {
+    for (int64_t j = k * size; j < (k + 1) * size; ++j) rows[j] -= levels[j] * result.scales[k];
+    result.mean_sums.push_back(cblas_sdot(size, &levels[k * size], 1, &means[k / layout.outputs * size], 1));
+    result.bias_change.push_back(cblas_sdot(size, &rows[k * size], 1, &means[k / layout.outputs * size], 1));
   }
   if (!job.layer.per_channel) result.scales.resize(1);
-  result.integers = as_integers(job.weight.shape, from_rows(layout, rows));
+  result.integers = as_integers(job.weight.shape, from_rows(layout, levels));
   return result;
+}
+
+void fit_to_half(std::vector<float>& bias, Rounded& rounded) {
+  if (rounded.scales.size() != bias.size()) return;
+  const auto half = [](float x) { return std::copysign(storable_scale(std::abs(x), Target::tensorrt), x); };
+  for (size_t k = 0; k < rounded.mean_sums.size(); ++k) {
+    const float scale = rounded.scales[k], wanted = bias[k];
+    float least = INFINITY;
+    for (const int step : {0, 1, -1, 2, -2, 3, -3, 4, -4}) {
+      const float moved = half(scale * (1 + step * 0x1.8p-11F)),
+                  needed = wanted - (moved - scale) * rounded.mean_sums[k];
+      // A changed scale is an error too, on values of about the mean's size.
+      const float error = std::abs(half(needed) - needed) + std::abs((moved - scale) * rounded.mean_sums[k]) / 64;
+      if (error < least) std::tie(least, rounded.scales[k], bias[k]) = std::tuple(error, moved, needed);
+    }
+  }
 }
 
 Rounded round_constant(const Tensor& constant, Target target) {

@@ -16,6 +16,7 @@ struct Rounded {
   Tensor integers;                 // in the file's layout
   std::vector<float> scales;       // one, or one for each row
   std::vector<float> bias_change;  // empty if there is none
+  std::vector<float> mean_sums;    // beside it: each row's integers times the mean input
 };
 
 struct RoundingJob {
@@ -23,13 +24,17 @@ struct RoundingJob {
   Tensor weight;
   Target target;
   float input_step;
+  const Transform& input;
+  const Gram* gram;  // without it, each weight goes to its nearest level
   std::vector<float> bias;
-  // Without these, each weight goes to its nearest level.
-  const Gram* gram = nullptr;
-  const Transform* input = nullptr;
 };
 
 Rounded round_weights(const RoundingJob& job);
+
+// A bias that undoes large offsets needs more than FP16's 11 bits, and its error is the same at every position. Each
+// scale moves by a few of its last bits, which shifts the row's mean, until the bias that is then needed is an FP16
+// number.
+void fit_to_half(std::vector<float>& bias, Rounded& rounded);
 
 // For a constant factor that is no plain weight: one scale, nearest levels.
 Rounded round_constant(const Tensor& constant, Target target);

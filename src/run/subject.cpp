@@ -155,6 +155,7 @@ Model normalized(Model model, int opset, const Runtime& runtime) {
   } catch (const Error&) {  // checking the result against the target names the node
   }
   drop_identities(model);
+  merge_slices(model);
   fold_affine(model);
   tidy(model);
   return model;

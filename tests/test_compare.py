@@ -166,6 +166,15 @@ def test_fp16_overflow_names_the_first_node(compare):
     assert "--precision fp16" in result["remedy"]
 
 
+def test_a_wiped_out_tensor_is_found_where_gradients_are_blind(compare):
+    body = pair("x", "wiped", "huge, z") + "[norm] n = InstanceNormalization(wiped, ones, ones) t0 = Relu(n)"
+    for i in range(8):
+        body += pair(f"t{i}", f"d{i}", "coarse, z") + f"[later{i}] t{i + 1} = Mul(d{i}, gain)"
+    constants = {"huge": f32(100), "coarse": f32(0.2), "ones": f32([1] * 3), "gain": f32(1.07)}
+    result = compare(model("(float[1,3,12,12] x) => (float[1,3,12,12] t8)", body, **constants))
+    assert result["layers"][0]["name"] == "norm"
+
+
 def test_a_fault_within_a_branch_is_found(compare):
     def branching(first, second):
         taken = f"t () => (float[1,4,12,12] o) {{ {first} [one] c = Conv(a, w1) {second} [two] o = Conv(d, w2) }}"

@@ -9,7 +9,8 @@
 namespace tare {
 namespace {
 
-constexpr size_t least_probes = 8, most_probes = 32, confirming_samples = 4, confirmed_at_once = 4;
+constexpr size_t least_probes = 8, most_probes = 32, confirming_samples = 4, confirmed_at_once = 3;
+constexpr double gross_noise = 0.03;  // 15 dB
 
 // A sample that stands for others: the sum of weight times loss estimates the mean loss of all.
 struct Picks {
@@ -212,6 +213,23 @@ struct Blamer {
                     });
   }
 
+  // Adds the nodes whose own error is too large for a first-order estimate. A gradient does not see a tensor wiped out
+  // before a normalization, for instance, since scaling it down a little would change nothing.
+  Names with_gross_errors(Names nodes) const {
+    std::multimap<double, std::string, std::greater<>> gross;
+    for (size_t i = 0; i < clean.sources.size(); ++i) {
+      const Source& source = clean.sources[i];
+      const Tally& tally = blame.sources[i].tally;
+      const double noise =
+          source.kind == Source::Kind::weights ? source.weights_noise : tally.noise / (tally.signal + 1e-30);
+      if (noise > gross_noise) gross.emplace(noise, source.node);
+    }
+    for (const std::string& node : gross | std::views::values | std::views::take(2)) {
+      if (!std::ranges::contains(nodes, node)) nodes.push_back(node);
+    }
+    return nodes;
+  }
+
   // The worst nodes that no real run has judged. None once the very worst has been.
   Names to_confirm() const {
     Names order = blame.nodes | std::views::keys | std::ranges::to<Names>();
@@ -246,7 +264,8 @@ Blame find_blame(const Subject& subject, const Clean& clean, const Names& partne
     blamer.share_out_weights();
   }
   blamer.sum_by_node();
-  blamer.confirm(blamer.to_confirm(), confirming, clean.rounded_weights ? nullptr : &reference);
+  blamer.confirm(blamer.with_gross_errors(blamer.to_confirm()), confirming,
+                 clean.rounded_weights ? nullptr : &reference);
   for (int round = 0; round < 3 && !blamer.to_confirm().empty(); ++round)
     blamer.confirm(blamer.to_confirm(), confirming, nullptr);
   return std::move(blamer.blame);

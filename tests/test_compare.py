@@ -61,7 +61,7 @@ def write_table(path, scales):
 
 @pytest.mark.parametrize("form", ["qdq", "symmetric", "operators", "dynamic", "half"])
 def test_every_form_is_paired_and_explained(compare, versions, form):
-    result = compare(versions.float, getattr(versions, form))
+    result = compare(versions.float, getattr(versions, form), "--output-kind", "other")
     rows = {row["name"]: row for row in result["layers"]}
     assert result["unpaired"] == {"reference": [], "other": []}
     assert result["unexplained"] < 0.05 and not result["rescaled"]

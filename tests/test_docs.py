@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT
 
 
-@pytest.mark.parametrize("page", ["python.md"])
+@pytest.mark.parametrize("page", ["python.md", "coming-from.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copy(ROOT / "examples/upscaler/upscaler.onnx", tmp_path / "model.onnx")
     shutil.copytree(ROOT / "examples/upscaler/images", tmp_path / "images")

@@ -269,6 +269,21 @@ def test_quantize_writes_its_report_or_shows_it_in_a_notebook(tmp_path, monkeypa
     assert result.report.to_html() == (tmp_path / "r.html").read_text() and "second" in result._repr_html_()
 
 
+def test_calibrate_writes_the_commands_tables_whole_or_in_shards(tmp_path):
+    onnx.save(FIXED, tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", X)
+    words = ["--data", tmp_path / "x.npy", "--tensorrt-version=8.5.3", "--fast", "--samples=all"]
+    run_tare("calibrate", tmp_path / "m.onnx", *words, "-o", tmp_path / "command")
+    result = tare.calibrate(FIXED, iter(X), tmp_path / "python", tensorrt_version="8.5.3", fast=True, samples="all")
+    assert len(result.files) == 5
+    for name in "tensorrt.cache", "calibration.flatbuffers", "calibration.cache", "calibration.json":
+        assert (tmp_path / "python" / name).read_bytes() == (tmp_path / "command" / name).read_bytes()
+    shards = [tare.calibrate(FIXED, X, tmp_path / str(index), shard=(index, 2)).files[0] for index in range(2)]
+    tare.convert_tables(shards, tmp_path / "merged")
+    assert (tmp_path / "merged").read_bytes() == (tmp_path / "python/statistics.tare").read_bytes()
+    assert tare.quantize(FIXED, table=tmp_path / "python", precision="int8").int8_share == 1
+
+
 def test_tables_are_read_converted_and_compared(foreign, tmp_path):
     table = tare.read_table(foreign.symmetric)
     assert table.ranges["x"].magnitude == pytest.approx(np.abs(foreign.inputs["x"]).max(), rel=0.01)

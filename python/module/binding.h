@@ -43,6 +43,7 @@ void bind_inputs(nb::module_& module);
 void bind_check(nb::module_& module);
 void bind_table(nb::module_& module);
 void bind_quantize(nb::module_& module);
+void bind_calibrate(nb::module_& module);
 void bind_compare(nb::module_& module);
 
 }  // namespace tare::python

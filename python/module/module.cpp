@@ -41,6 +41,7 @@ NB_MODULE(_tare, module) {
   bind_check(module);
   bind_table(module);
   bind_quantize(module);
+  bind_calibrate(module);
   bind_compare(module);
 }
 

@@ -41,6 +41,7 @@ void bind_choices(nb::module_& module) {
 
 void bind_options(nb::module_& module) {
   nb::class_<Budget>(module, "Budget")
+      .def(nb::init())
       .def_rw("min_sqnr_db", &Budget::min_sqnr_db)
       .def_rw("min_psnr_db", &Budget::min_psnr_db)
       .def_rw("min_agreement", &Budget::min_agreement)
@@ -60,6 +61,8 @@ void bind_options(nb::module_& module) {
       .def_rw("samples", &QuantizeOptions::samples)
       .def_rw("keep_float", &QuantizeOptions::keep_float)
       .def_rw("output_kinds", &QuantizeOptions::output_kinds)
+      .def_rw("table", &QuantizeOptions::table)
+      .def_rw("statistics", &QuantizeOptions::statistics)
       .def_rw("plan", &QuantizeOptions::plan)
       .def_rw("save_plan", &QuantizeOptions::save_plan)
       .def_rw("report", &QuantizeOptions::report)
@@ -81,6 +84,9 @@ void bind_result(nb::module_& module) {
       .def_ro("precision", &LayerChoice::precision)
       .def_ro("reason", &LayerChoice::reason, "Why it is not INT8.")
       .def_ro("multiply_adds", &LayerChoice::multiply_adds);
+  nb::class_<DataVerdict>(module, "DataVerdict", "Whether the data is right for the model, and enough.")
+      .def_prop_ro("settled", [](const DataVerdict& verdict) { return verdict.settling.settled; })
+      .def_ro("warnings", &DataVerdict::warnings);
   const auto save_to = [](const Quantized& result, const std::filesystem::path& path) { save(result, path); };
   report_class<Quantized>(module, "QuantizeResult", "A quantized model, and how it did on held-out samples.")
       .def("save", save_to, "path"_a, Unlocked(), "Write the ONNX file.")
@@ -92,6 +98,7 @@ void bind_result(nb::module_& module) {
       .def_ro("int8_share", &QuantizeResult::int8_share, "Of the multiply-adds.")
       .def_ro("float_metric", &QuantizeResult::float_metric)
       .def_ro("metric", &QuantizeResult::metric)
+      .def_ro("verdict", &QuantizeResult::verdict)
       .def_ro("warnings", &QuantizeResult::warnings)
       .def_ro("trtexec", &QuantizeResult::trtexec, "The command that builds the engine.");
 }

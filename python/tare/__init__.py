@@ -1,11 +1,13 @@
 """Make a float ONNX model INT8/FP16 for TensorRT or ONNX Runtime, within an accuracy budget."""
 
-from ._api import check, compare, convert_tables, quantize, read_table
+from ._api import calibrate, check, compare, convert_tables, quantize, read_table
 from ._arguments import Options
 from ._tare import (
     Bounds,
+    CalibrateResult,
     CheckResult,
     Comparison,
+    DataVerdict,
     Error,
     Fidelity,
     Finding,
@@ -27,8 +29,10 @@ __version__ = version
 Error.__module__ = RuntimeUnavailable.__module__ = __name__  # as tracebacks name them
 __all__ = [
     "Bounds",
+    "CalibrateResult",
     "CheckResult",
     "Comparison",
+    "DataVerdict",
     "Error",
     "Fidelity",
     "Finding",
@@ -43,6 +47,7 @@ __all__ = [
     "Table",
     "TableDiff",
     "TableFiles",
+    "calibrate",
     "check",
     "compare",
     "convert_tables",

@@ -15,6 +15,7 @@ from ._arguments import (
     Model,
     Options,
     Target,
+    budget,
     choose,
     model_source,
     open_job,
@@ -48,6 +49,8 @@ def quantize(
     samples: int | Literal["all"] | None = None,
     keep_float: str | Sequence[str] = (),
     output_kind: Kind | Mapping[str, Kind] | None = None,
+    table: FilePath = "",
+    statistics: FilePath = "",
     plan: FilePath = "",
     save_plan: FilePath = "",
     report: FilePath | bool | None = None,
@@ -73,24 +76,61 @@ def quantize(
         samples: The most to use.
         keep_float: Names, globs or operator types of nodes that must not be INT8.
         output_kind: What all outputs are, or each by name. Default: recognized.
+        table: A calibration table to take the ranges from; `data` is then needed only to verify.
+        statistics: From `calibrate`, to take the ranges from.
         plan: Decisions to apply, from an earlier `save_plan`.
         save_plan: Where to write the decisions.
         report: Where to write the HTML report; or True to keep it in the result, which is the default in a notebook.
     """
-    if (metric is None) != (max_drop is None):
-        raise TypeError("metric and max_drop go together")
     source = model_source(model)
     job = _tare.QuantizeOptions()
     job.target, job.precision = choose(_tare.Target, target), choose(_tare.Precision, precision)
-    job.budget.min_sqnr_db, job.budget.min_psnr_db, job.budget.min_agreement = min_sqnr, min_psnr, min_agreement
-    if metric is not None:
-        job.budget.metric, job.budget.max_drop = lambda path: float(metric(Path(path))), max_drop or 0
+    job.budget = budget(min_sqnr, min_psnr, min_agreement, metric, max_drop)
+    job.table, job.statistics = table, statistics
     job.int8_share, job.method, job.samples = int8_share, choose(_tare.Method, method), sample_limit(samples)
     job.fast, job.tune, job.fp16_io, job.plan, job.save_plan = fast, tune, fp16_io, plan, save_plan
     job.keep_float, job.output_kinds = patterns(keep_float), output_kinds(output_kind)
     job.report = report if isinstance(report, str | os.PathLike) else ""
     with open_job(source, data, options) as (job.data, job.runtime):
         return _tare.quantize(source, job, in_notebook() if report is None else report is True)
+
+
+def calibrate(
+    model: Model,
+    data: Data,
+    output: FilePath,
+    *,
+    tensorrt_version: str = "",
+    min_sqnr: float | None = None,
+    min_psnr: float | None = None,
+    min_agreement: float | None = None,
+    method: Method = "auto",
+    fast: bool = False,
+    samples: int | Literal["all"] | None = None,
+    shard: tuple[int, int] | None = None,
+    keep_float: str | Sequence[str] = (),
+    output_kind: Kind | Mapping[str, Kind] | None = None,
+    **options: Unpack[Options],
+) -> _tare.CalibrateResult:
+    """Write calibration tables for TensorRT 8 to 10 and ONNX Runtime's TensorRT provider.
+
+    Args:
+        output: The folder for the tables.
+        tensorrt_version: For the header of TensorRT's cache, such as "8.5.3". Default: the installed trtexec's.
+        fast: Take every tensor's range from one pass, without a search.
+        shard: (i, n) writes only the statistics of that part of the samples, for `convert_tables` to merge.
+
+    The other arguments are those of `quantize`.
+    """
+    source = model_source(model)
+    job = _tare.CalibrateOptions()
+    job.output, job.tensorrt_version, job.fast = output, tensorrt_version, fast
+    job.budget = budget(min_sqnr, min_psnr, min_agreement)
+    job.method, job.samples = choose(_tare.Method, method), sample_limit(samples)
+    job.shard = _tare.Shard(*shard) if shard else None
+    job.keep_float, job.output_kinds = patterns(keep_float), output_kinds(output_kind)
+    with open_job(source, data, options) as (job.data, job.runtime):
+        return _tare.calibrate(source, job)
 
 
 def compare(

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import Enum
+from pathlib import Path
 from typing import Literal, Protocol, TypedDict, TypeVar
 
 import numpy as np
@@ -67,6 +68,22 @@ def sample_limit(given: int | Literal["all"] | None) -> int | None:
     if given != "all":
         raise _tare.Error(f"samples={given} leaves no data. Give a positive number, or 'all'.")
     return 0
+
+
+def budget(
+    min_sqnr: float | None,
+    min_psnr: float | None,
+    min_agreement: float | None,
+    metric: Callable[[Path], float] | None = None,
+    max_drop: float | None = None,
+) -> _tare.Budget:
+    result = _tare.Budget()
+    result.min_sqnr_db, result.min_psnr_db, result.min_agreement = min_sqnr, min_psnr, min_agreement
+    if metric is not None and max_drop is not None:
+        result.metric, result.max_drop = lambda path: float(metric(Path(path))), max_drop
+    elif metric is not None or max_drop is not None:
+        raise TypeError("metric and max_drop go together")
+    return result
 
 
 def model_source(model: Model, name: str = "model.onnx") -> _tare.ModelSource:

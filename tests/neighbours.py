@@ -8,7 +8,7 @@ path, images, *order = sys.argv[1:]
 modules = {name: importlib.import_module(name) for name in order}
 tare, onnx, onnxruntime, cv2, torch = (modules[name] for name in ("tare", "onnx", "onnxruntime", "cv2", "torch"))
 
-pixels = [torch.from_numpy(cv2.imread(str(file))) for file in sorted(Path(images).glob("*.png"))]
+pixels = [torch.from_numpy(cv2.imread(str(file))[:64, :64]) for file in sorted(Path(images).glob("*.png"))]
 inputs = torch.stack(pixels).flip(3).permute(0, 3, 1, 2) / 255
 feed = {"image": inputs[:1].numpy()}
 before = onnxruntime.InferenceSession(path).run(None, feed)[0]

@@ -104,6 +104,8 @@ def calibrate(
     min_sqnr: float | None = None,
     min_psnr: float | None = None,
     min_agreement: float | None = None,
+    metric: Callable[[Path], float] | None = None,
+    max_drop: float | None = None,
     method: Method = "auto",
     fast: bool = False,
     samples: int | Literal["all"] | None = None,
@@ -120,12 +122,12 @@ def calibrate(
         fast: Take every tensor's range from one pass, without a search.
         shard: (i, n) writes only the statistics of that part of the samples, for `convert_tables` to merge.
 
-    The other arguments are those of `quantize`.
+    The other arguments are those of `quantize`. `metric` is given Q/DQ models that do what the table would.
     """
     source = model_source(model)
     job = _tare.CalibrateOptions()
     job.output, job.tensorrt_version, job.fast = output, tensorrt_version, fast
-    job.budget = budget(min_sqnr, min_psnr, min_agreement)
+    job.budget = budget(min_sqnr, min_psnr, min_agreement, metric, max_drop)
     job.method, job.samples = choose(_tare.Method, method), sample_limit(samples)
     job.shard = _tare.Shard(*shard) if shard else None
     job.keep_float, job.output_kinds = patterns(keep_float), output_kinds(output_kind)

@@ -74,8 +74,8 @@ def budget(
     min_sqnr: float | None,
     min_psnr: float | None,
     min_agreement: float | None,
-    metric: Callable[[Path], float] | None = None,
-    max_drop: float | None = None,
+    metric: Callable[[Path], float] | None,
+    max_drop: float | None,
 ) -> _tare.Budget:
     result = _tare.Budget()
     result.min_sqnr_db, result.min_psnr_db, result.min_agreement = min_sqnr, min_psnr, min_agreement

@@ -64,7 +64,7 @@ def test_every_form_is_paired_and_explained(compare, versions, form):
     result = compare(versions.float, getattr(versions, form), "--output-kind", "other")
     rows = {row["name"]: row for row in result["layers"]}
     assert result["unpaired"] == {"reference": [], "other": []}
-    assert result["unexplained"] < 0.05 and not result["rescaled"]
+    assert result["unexplained"] < 0.01 and not result["rescaled"]
     assert {rows[name]["precision"] for name in LAYERS} == {"fp16" if form == "half" else "int8"}
     assert all(30 < rows[name]["weights_db"] < 90 and rows[name]["accumulated_db"] > 20 for name in LAYERS)
     assert [row["share"] for row in result["layers"]] == sorted((row["share"] for row in rows.values()), reverse=True)

@@ -9,6 +9,7 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
+from conftest import ROOT
 from rule_cases import f32, model, pair
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -55,6 +56,7 @@ def test_a_colour_cast_is_named_and_names_stay_text(tare, tmp_path):
     assert np.subtract(after, before).tolist() == [0, -3, 0, 0] and difference[1] < difference[0] == 128
 
 
+@pytest.mark.full
 def test_2000_layers_can_be_searched_sorted_and_opened(tare, tmp_path):
     steps = ""
     for i in range(2000):
@@ -77,3 +79,27 @@ def test_2000_layers_can_be_searched_sorted_and_opened(tare, tmp_path):
     assert (len(page["worst"]), page["worst"][0]) == (2000, "layer1234")
     assert (page["rising"], page["falling"], page["opened"]) == ("layer0", "layer1999", ["layer1234"])
     assert len(page["found"]) == 11
+
+
+def test_quantize_reports_reasons_and_the_trade_off(tare, tmp_path):
+    example = ROOT / "examples/upscaler"
+    options = [
+        "--data",
+        example / "images",
+        "--keep-float",
+        "conv2",
+        "--json",
+        "result.json",
+        "--report",
+        "report.html",
+    ]
+    tare("quantize", example / "upscaler.onnx", "-o", "int8.onnx", *options, cwd=tmp_path)
+    page = evaluate(
+        tmp_path / "report.html",
+        """return {verdict: all("#verdict b")[0].textContent, points: all("#trade-off circle").length,
+                   rows: all("tr.layer").map((row) => [...row.cells].map((cell) => cell.textContent))};""",
+    )
+    result, rows = json.loads((tmp_path / "result.json").read_text()), {row[1]: row for row in page["rows"]}
+    assert page["verdict"].startswith("Passed.") and f"{result['outputs'][0]['sqnr_db']:.1f} dB" in page["verdict"]
+    assert (rows["conv2"][3], rows["conv2"][-1], rows["conv3"][3]) == ("fp16", "--keep-float", "int8")
+    assert page["points"] > 1

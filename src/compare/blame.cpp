@@ -198,19 +198,20 @@ struct Blamer {
   void confirm(const Names& nodes, const Picks& picks, const Session* reference) {
     const Session session(with_switches(nodes), subject.runtime);
     for (const std::string& node : nodes) blame.nodes[node] = {0, true};
-    for_each_sample(subject.samples, picks.samples, subject.runtime, "confirming",
-                    [&](size_t place, const Sample& sample) {
-                      const Sample fed = feed(sample);
-                      const std::vector<Tensor> exact = run_alone(session, fed, "");
-                      std::vector<double> losses;
-                      for (const std::string& node : nodes)
-                        losses.push_back(loss_between(exact, run_alone(session, fed, node)));
-                      losses.push_back(reference != nullptr ? loss_between(reference->run(sample), exact) : 0);
-                      return [&, losses, weight = picks.weights[place]] {
-                        for (size_t i = 0; i < nodes.size(); ++i) blame.nodes[nodes[i]].loss += weight * losses[i];
-                        blame.unexplained += weight * losses.back();
-                      };
-                    });
+    for_each_sample(
+        subject.samples, picks.samples, subject.runtime, "confirming", [&](size_t place, const Sample& sample) {
+          const Sample fed = feed(sample);
+          const std::vector<Tensor> exact = run_alone(session, fed, "");
+          std::vector<double> losses;
+          for (const std::string& node : nodes) losses.push_back(loss_between(exact, run_alone(session, fed, node)));
+          losses.push_back(reference != nullptr
+                               ? loss_between(reference->run(translated(fed, clean.model, subject.model)), exact)
+                               : 0);
+          return [&, losses, weight = picks.weights[place]] {
+            for (size_t i = 0; i < nodes.size(); ++i) blame.nodes[nodes[i]].loss += weight * losses[i];
+            blame.unexplained += weight * losses.back();
+          };
+        });
   }
 
   // Adds the nodes whose own error is too large for a first-order estimate. A gradient does not see a tensor wiped out

@@ -42,15 +42,14 @@ std::string explain(const LayerError& layer) {
       return fmt::format("the scale of {} is {:.0f} times too large. {}.", what, std::min(1 / grid_used(a), 1e9),
                          range);
     case Cause::coarse:
-      return fmt::format("{} is rounded too coarsely. Its one scale has to span {:.3g} to {:.3g}.", what, a.lowest,
+      return fmt::format("the rounding of {}, whose one scale has to span {:.3g} to {:.3g}.", what, a.lowest,
                          a.highest);
     case Cause::half:
-      return fmt::format("{} needs more digits than FP16 has.", what);
+      return fmt::format("the rounding of {} to FP16.", what);
     case Cause::weights:
       break;
   }
-  return fmt::format("its weights are rounded (to {:.1f} dB), or its bias has changed.",
-                     layer.weights_db.value_or(200));
+  return fmt::format("the rounding of its weights ({:.1f} dB), or a changed bias.", layer.weights_db.value_or(200));
 }
 
 // The layer whose input is the first to fall far below all before it.

@@ -48,7 +48,7 @@ Names names_of(const std::vector<OutputView>& views) {
   return views | std::views::transform(&OutputView::name) | std::ranges::to<Names>();
 }
 
-// The first activation that each layer, and each other node that is charged with something, reads in both models.
+// The latest activation that each layer, and each other node that is charged with something, reads in both models.
 struct Taps {
   Names nodes;
   std::vector<Names> reference, other;
@@ -65,20 +65,27 @@ Shape channels_read(const Model& model, const Node& node, const Shape& shape) {
 Taps choose_taps(const Subject& subject, const Alignment& alignment) {
   std::unordered_set<std::string> charged;
   for (const Source& source : alignment.stripped.sources) charged.insert(source.node);
+  std::unordered_map<std::string, size_t> turns;  // when each FP32 activation is written; 0 for all else
+  const auto note = [&](const std::string& name) {
+    if (subject.survey.contains(name) && subject.survey.at(name).type == DType::f32)
+      turns.emplace(name, turns.size() + 1);
+  };
+  std::ranges::for_each(subject.model.graph.inputs, note, &Value::name);
+  for_each_node(subject.model.graph, [&](const Node& node) { std::ranges::for_each(node.outputs, note); });
   Taps taps;
   for_each_node(alignment.simulated.graph, [&](const Node& node) {
     const auto pair = alignment.pairs.find(node.name);
     if (pair == alignment.pairs.end() || !(is_layer(node) || charged.contains(node.name))) return;
     const Node& theirs = *pair->second;
-    for (size_t i = 0; i < std::min(node.inputs.size(), theirs.inputs.size()); ++i) {
-      const auto seen = subject.survey.find(theirs.inputs[i]);
-      if (seen == subject.survey.end() || seen->second.type != DType::f32) continue;
-      taps.nodes.push_back(node.name);
-      taps.reference.push_back({theirs.inputs[i]});
-      taps.other.push_back({node.inputs[i]});
-      taps.channels.push_back(alignment.rescaled ? channels_read(subject.model, theirs, seen->second.shape) : Shape{});
-      return;
-    }
+    const auto places =
+        std::views::iota(size_t{0}, is_layer(node) ? 1 : std::min(node.inputs.size(), theirs.inputs.size()));
+    const auto latest = std::ranges::max_element(places, {}, [&](size_t i) { return turns[theirs.inputs[i]]; });
+    const auto seen = latest == places.end() ? subject.survey.end() : subject.survey.find(theirs.inputs[*latest]);
+    if (seen == subject.survey.end() || seen->second.type != DType::f32) return;
+    taps.nodes.push_back(node.name);
+    taps.reference.push_back({theirs.inputs[*latest]});
+    taps.other.push_back({node.inputs[*latest]});
+    taps.channels.push_back(alignment.rescaled ? channels_read(subject.model, theirs, seen->second.shape) : Shape{});
   });
   return taps;
 }

@@ -79,7 +79,7 @@ function output(entry) {
     ["cosine", entry.cosine?.toFixed(5) ?? "not finite"],
     ["largest error", short(entry.largest_error)],
     entry.channel_shift.length > 0
-      ? ["shift of each channel, in levels", entry.channel_shift.map((x) => x.toFixed(1)).join(" / ")]
+      ? ["shift of each channel, in levels", entry.channel_shift.map((x) => x.toFixed(1).replace("-0.0", "0.0")).join(" / ")]
       : ["largest shift of a channel", short(shift)],
   ].filter(Boolean);
   const worst = entry.worst_samples.map((w) => `${fileName(w.sample)} (${w.sqnr_db.toFixed(1)} dB)`);
@@ -151,7 +151,7 @@ function histogram(layer) {
     const beyond = fixed && (middle + step / 2 < range[0] || middle - step / 2 > range[1]);
     return count > 0 && svg("rect", { x: x(middle) - 2.2, y: top, width: 4.4, height: 80 - top, class: beyond ? "beyond" : "bar" });
   });
-  const chosen = fixed ? `range ${short(range[0])} to ${short(range[1])}, ${short(100 * clipped)}% clipped` : "no single range";
+  const chosen = fixed ? `range ${short(range[0])} to ${short(range[1])}, ${Number((100 * clipped).toPrecision(2))}% clipped` : "no single range";
   return html("figure", {}, html("h3", {}, layer.name),
     svg("svg", { viewBox: "0 0 270 96", role: "img", "aria-label": "Histogram of " + name }, bars,
       svg("line", { x1: 4, x2: 266, y1: 80, y2: 80, class: "grid" }),
@@ -199,7 +199,7 @@ function layerRow(layer) {
 
 function layerTable() {
   const entries = data.layers.map(layerRow), body = html("tbody"), count = html("span", { class: "note" });
-  const search = html("input", { type: "search", placeholder: "Search by name, operator, precision or reason", "aria-label": "Search" });
+  const search = html("input", { type: "search", placeholder: "Search any column", "aria-label": "Search" });
   const show = () => {
     const found = entries.filter((entry) => entry.words.includes(search.value.toLowerCase()));
     body.replaceChildren(...found.map((entry) => entry.row));

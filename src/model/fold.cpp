@@ -115,6 +115,32 @@ void merge_slices(Model& model) {
   tidy(model);
 }
 
+void fold_padding(Model& model) {
+  const Index index(model.graph);
+  for_each_node(model.graph, [&](Node& node) {
+    const Node* pad = node.is_any({"Conv", "AveragePool"}) ? index.producer(node.inputs[0]) : nullptr;
+    if (pad == nullptr || !pad->is("Pad") || pad->text("mode", "constant") != "constant" || pad->has_input(3)) return;
+    const Tensor *amounts = model.constant(*pad, 1), *value = model.constant(*pad, 2);
+    if (amounts == nullptr || (pad->has_input(2) && (value == nullptr || to_vector<float>(*value) != std::vector{0.F})))
+      return;
+    Ints pads = to_vector<int64_t>(*amounts);
+    const size_t rank = pads.size() / 2;
+    if (rank < 3 || std::ranges::min(pads) < 0 || pads[0] + pads[1] + pads[rank] + pads[rank + 1] != 0) return;
+    for (const size_t at : {rank, size_t{0}}) pads.erase(pads.begin() + at, pads.begin() + at + 2);
+    const bool unpadded =
+        std::ranges::max(node.integers("pads", {0})) == 0 && !node.text("auto_pad", "").starts_with("SAME");
+    if (!unpadded || node.integer("ceil_mode", 0) != 0) return;
+    if (node.is("AveragePool")) {
+      if (std::ranges::max(pads) >= std::ranges::min(node.integers("kernel_shape", {0}))) return;
+      node.attributes["count_include_pad"] = int64_t{1};
+    }
+    node.attributes.erase("auto_pad");
+    node.attributes["pads"] = pads;
+    node.inputs[0] = pad->inputs[0];
+  });
+  tidy(model);
+}
+
 void fold_affine(Model& model) {
   Editor editor(model);
   const Index index(model.graph);

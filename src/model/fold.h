@@ -14,6 +14,9 @@ void drop_identities(Model& model);
 // Equal Slices of one tensor become one. Exporters repeat them for x[..., ::2, ::2] and x[..., ::2, 1::2].
 void merge_slices(Model& model);
 
+// Zero padding before a Conv or an AveragePool becomes that node's own.
+void fold_padding(Model& model);
+
 // layer -> BatchNormalization, or a Mul, Div, Add or Sub by a constant for each channel, becomes one layer:
 //   a * (W x + b) + c = (a W) x + (a b + c)
 // Gemm's alpha and beta go into its constants too. The layer keeps its name and takes over the later result's.

@@ -75,6 +75,19 @@ struct Placer {
     return found;
   }
 
+  // The nodes that compute a sampling grid since the last layer. Coordinates need more than 8 bits.
+  std::unordered_set<const Node*> leading_to_grid() const {
+    std::unordered_set<const Node*> found;
+    for (const Node* node : nodes | std::views::reverse) {
+      for (const std::string& output : is_layer(*node) || node->is("Shape") ? Names{} : node->outputs) {
+        for (const Index::Use& use : index.readers(output)) {
+          if (use.node->is("GridSample") ? use.input == 1 : found.contains(use.node)) found.insert(node);
+        }
+      }
+    }
+    return found;
+  }
+
   void add_factors(const Node* node) {
     for (size_t input = 0; input < 2; ++input) {
       if (model.constant(*node, input) == nullptr) add_use(node, input, int8.at(node));
@@ -84,14 +97,15 @@ struct Placer {
 
 void place_for_tensorrt(Placer& p, const std::set<const Node*>& float_skips) {
   const auto before_layer = p.leading_to_int8([](const Node& node) { return !node.is("Shape"); });
-  const auto just_before = p.leading_to_int8(moves_values);
+  const auto just_before = p.leading_to_int8(moves_values), coordinates = p.leading_to_grid();
   for (const Node* node : p.nodes) {
     if (p.int8.contains(node)) {
       p.add_factors(node);
     } else if (averages(*node) && just_before.contains(node) && p.is_activation(node->inputs[0])) {
       const auto before = p.convolution_before(node->inputs[0]);
       if (before && p.index.sole_reader(node->inputs[0]) == node) p.add_use(node, 0, *before);
-    } else if (node->is("Add") && before_layer.contains(node) && !float_skips.contains(node)) {
+    } else if (node->is("Add") && before_layer.contains(node) && !coordinates.contains(node) &&
+               !float_skips.contains(node)) {
       const std::string &a = node->inputs[0], &b = node->inputs[1];
       if (!p.is_activation(a) || !p.is_activation(b) || p.survey.at(a).shape != p.survey.at(b).shape) continue;
       // The branch is the convolution that only this Add reads; of two, the later one.

@@ -151,9 +151,10 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
   for (const Site& site : sites) {
     std::vector<const Node*> readers;
     for (const Index::Use& use : site.uses) {
-      const Node* reader = evidence.target == Target::onnxruntime ? nullptr : use.node;
-      if (std::ranges::contains(readers, reader)) continue;
-      readers.push_back(reader);
+      if (!std::ranges::contains(readers, use.node)) readers.push_back(use.node);
+    }
+    if (evidence.target == Target::onnxruntime) readers = {nullptr};
+    for (const Node* reader : readers) {
       watches.push_back({site.tensor, reader == nullptr ? Names{} : Names{reader->name}});
       watched.push_back(watch_site(evidence.tensors.at(site.tensor), reader));
     }

@@ -10,8 +10,21 @@ namespace {
 
 double square(double x) { return x * x; }
 
-// `centre` and `bound` are negated for the lower side, as the reach is. `typical` is the reach of a typical channel.
-Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, double typical, float bound, double weight) {
+// What all channels show of one side.
+struct Pooled {
+  double reach = 0;   // from the mean to the extreme
+  double spread = 0;  // the part of that which only the most extreme run had: large for heavy tails
+
+  void add(const Reach& own, double centre, const ChannelStats& stats) {
+    const double length = std::max(own.top[0] - centre, 1e-20);
+    reach += length / stats.channels.size();
+    spread += std::clamp((own.top[0] - own.sum / stats.runs) / length, 0.0, 1.0) / stats.channels.size();
+  }
+};
+
+// `centre` and `bound` are negated for the lower side, as the reach is.
+Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const Pooled& pooled, float bound,
+             double weight) {
   const double runs = stats.runs, positions = std::max(1.0, stats.positions / runs), usual = reach.sum / runs;
   const size_t known = std::min<size_t>(stats.runs, reach.top.size());
   const double top = reach.top[0], last = reach.top[known - 1];
@@ -21,9 +34,11 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, doubl
   // In an exponential tail, the mean excess over the last of the top values is the distance to the next record.
   double gap =
       (std::reduce(reach.top.begin(), reach.top.begin() + known) - known * last) / std::max<size_t>(known - 1, 1);
-  gap = tail.hard
-            ? 0
-            : std::max({gap, (top - usual) / 4, tune("MINGAP", 0.05) * (top - centre), tune("DEAD", 0.02) * typical});
+  // Where tails are heavy, a channel that was quiet may yet fire like the others.
+  const double quiet = (0.01 + tune("DEAD", 0.5) * std::pow(pooled.spread, 2) / std::sqrt(runs)) * pooled.reach;
+  gap = tail.hard ? 0
+                  : std::max({gap, tune("OWN", 0.25) * (top - usual),
+                              (0.02 + tune("MINGAP", 0.25) * pooled.spread) * (top - centre), quiet});
   const std::array extremes{top + tune("GAP", 1.5) * gap, top, last, std::min(usual, last)};
   const std::array chances{tune("CHANCE", 0.5) / runs, 1 / runs, (known - 1) / runs, (runs - known) / runs};
   for (size_t i = 0; i < Tail::points; ++i) {
@@ -62,10 +77,11 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
   const ChannelStats& stats = evidence.tensors.at(site.tensor).stats;
   const Influence influence = influence_on(evidence, site);
   const size_t count = stats.channels.size();
-  double up = 0, down = 0, mean = 0;
+  Pooled up, down;
+  double mean = 0;
   for (size_t c = 0; c < count; ++c) {
-    up += (stats.channels[c].up.top[0] - stats.mean(c)) / count;
-    down += (stats.channels[c].down.top[0] + stats.mean(c)) / count;
+    up.add(stats.channels[c].up, stats.mean(c), stats);
+    down.add(stats.channels[c].down, -stats.mean(c), stats);
     mean += influence.all[c] / count;
   }
   // A tensor that never went below zero has a reason not to.
@@ -115,7 +131,7 @@ std::vector<WeightHarm> weight_harms(const Evidence& evidence, size_t index) {
   const ChannelStats& stats = evidence.tensors.at(layer.node->inputs[0]).stats;
   const int64_t stride = (layout.outputs + 127) / 128;
   // Compensated rounding leaves about this share of the error.
-  const double scale = tune("WF", 0.3) * layout.taps / (12 * 127 * 127);
+  const double scale = tune("WF", 1) * layout.taps / (12 * 127 * 127);
   std::vector<WeightHarm> harms;
   for (int64_t group = 0; group < layout.groups; ++group) {
     WeightHarm& harm = harms.emplace_back(group * layout.inputs);

@@ -62,14 +62,15 @@ Names measurable(const Model& model, const std::set<std::string>& decoding, cons
   return names;
 }
 
-bool comes_from_layer(const Model& model, const Index& index, const std::string& tensor) {
+// The node that makes a tensor, behind biases, pooling, resizing and changes of layout.
+const Node* maker_of(const Model& model, const Index& index, const std::string& tensor) {
   const Node* node = index.producer(tensor);
-  if (node == nullptr) return false;
+  if (node == nullptr) return nullptr;
   if (node->is("Add") && (model.constant(*node, 0) != nullptr || model.constant(*node, 1) != nullptr))
-    return comes_from_layer(model, index, node->inputs[model.constant(*node, 0) != nullptr]);
+    return maker_of(model, index, node->inputs[model.constant(*node, 0) != nullptr]);
   const bool passes = node->is_any({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Cast",
                                     "Resize", "GlobalAveragePool", "AveragePool", "ReduceMean", "Relu", "LogSoftmax"});
-  return is_layer(*node) || (passes && comes_from_layer(model, index, node->inputs[0]));
+  return passes ? maker_of(model, index, node->inputs[0]) : node;
 }
 
 void expect_same(const Subject& subject, std::span<const Tensor> before, std::span<const Tensor> after, bool half) {
@@ -156,6 +157,7 @@ Model normalized(Model model, int opset, const Runtime& runtime) {
   }
   drop_identities(model);
   merge_slices(model);
+  fold_padding(model);
   fold_affine(model);
   tidy(model);
   return model;
@@ -188,7 +190,9 @@ Subject open_subject(const Model& original, const std::filesystem::path& path, S
     if (!own) outputs[i].type = type;
     std::vector<Tensor> values;
     for (const auto& example : examples) values.push_back(cast(example[i], DType::f32));
-    const OutputOrigin origin{comes_from_layer(subject.model, index, name), inputs, stated_kind(options, name)};
+    const Node* maker = maker_of(subject.model, index, name);
+    const OutputOrigin origin{maker != nullptr && is_layer(*maker), maker != nullptr && maker->is("Concat"), inputs,
+                              stated_kind(options, name)};
     measure_signals(subject.views.emplace_back(recognize_output(name, values, origin)), values);
   }
   outputs.erase(std::remove_if(outputs.begin() + subject.own_outputs, outputs.end(),

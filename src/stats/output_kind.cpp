@@ -179,7 +179,7 @@ OutputView recognize_output(const std::string& name, std::span<const Tensor> exa
       if (kind == OutputKind::image        ? as_image(view, filled, origin)
           : kind == OutputKind::detections ? as_detections(view, filled, origin)
           : kind == OutputKind::classes    ? as_classes(view, filled, origin)
-                                           : as_groups(view, filled))
+                                           : origin.joined && as_groups(view, filled))
         return view;
     }
   }

@@ -25,6 +25,7 @@ struct OutputView {
 
 struct OutputOrigin {
   bool from_layer = false;           // a layer makes it, through nothing but pooling, resizing and changes of layout
+  bool joined = false;               // a Concat makes it, in the same sense
   std::vector<Shape> input_shapes;   // of the model
   std::optional<OutputKind> stated;  // by the user
 };

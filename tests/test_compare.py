@@ -157,6 +157,41 @@ def test_alone_a_model_is_its_own_reference_and_the_remedy_works(compare, tare, 
     assert compare(versions.float, tmp_path / "model0.mended.onnx")["outputs"][0]["sqnr_db"] > 20
 
 
+def test_a_qat_export_with_casts_and_unfolded_batch_norm(compare, versions):
+    made = onnx.load(versions.float)
+    nodes = []
+    for node in made.graph.node:
+        for side, name in enumerate(node.input[:2] if node.name in LAYERS else []):
+            scale = np.abs(constant(made, name)).max() / 127 if side else 0.001 if node.name == "third" else 0.15
+            node.input[side] = read = f"{node.name}{side}"
+            set_constant(made, f"{read}s", f32(scale))
+            nodes += [
+                onnx.helper.make_node("QuantizeLinear", [name, f"{read}s", "middle"], [f"{read}q"]),
+                onnx.helper.make_node("Cast", [f"{read}q"], [f"{read}c"], to=onnx.TensorProto.INT8),
+                onnx.helper.make_node("DequantizeLinear", [f"{read}c", f"{read}s", "middle"], [read]),
+            ]
+        nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
+    set_constant(made, "middle", np.int8(0))
+    del made.graph.node[:]
+    made.graph.node.extend(nodes)
+    result = compare(versions.folded, renamed(made))
+    assert result["layers"][0]["name"] == "third" and result["unexplained"] < 0.01
+    assert {row["name"]: row["precision"] for row in result["layers"]} == dict.fromkeys(LAYERS, "int8")
+    assert all(row["weights_db"] > 30 for row in result["layers"])
+
+
+def test_a_discrete_output_is_judged_by_what_enters_it(compare, versions):
+    def deciding(made):
+        made.graph.node.append(onnx.helper.make_node("ArgMax", ["y"], ["best"], axis=1))
+        made.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("best", onnx.TensorProto.INT64, [1, 1]))
+        return made
+
+    spoiled = renamed(deciding(with_scale_fault(versions.qdq, "second", 0.03)))
+    result = compare(deciding(onnx.load(versions.float)), spoiled, "--atol", 0, code=1)
+    assert [(output["name"], output["measured"]) for output in result["outputs"]] == [("y", True), ("best", False)]
+    assert result["layers"][0]["name"] == "second" and result["outputs"][1]["beyond_tolerance"] > 0
+
+
 def test_fp16_overflow_names_the_first_node(compare):
     body = """[big] c = Conv(x, w) [square] p = Mul(c, c) m = ReduceMean<axes=[1]>(p) r = Sqrt(m) y = Div(c, r)"""
     weight = f32(np.random.default_rng(0).normal(0, 200, (8, 3, 1, 1)))

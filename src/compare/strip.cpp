@@ -20,7 +20,9 @@ void dequantize_weights(Stripped& stripped, Rounding rounding, const Runtime& ru
     return name.empty() || model.constants.contains(name) || fixed.contains(name);
   };
   for_each_node(std::as_const(model.graph), [&](const Node& node) {
-    if (!(is_q(&node) || is_dq(&node) || moves_data(node)) || !std::ranges::all_of(node.inputs, is_fixed)) return;
+    if (!(is_q(&node) || is_dq(&node) || moves_data(node) || node.is("Cast")) ||
+        !std::ranges::all_of(node.inputs, is_fixed))
+      return;
     fixed.insert(node.outputs.begin(), node.outputs.end());
     Node& copy = weights.graph.nodes.emplace_back(node);
     if (!is_dq(&node)) return;
@@ -71,7 +73,7 @@ struct Stripper {
     return !index.outputs.contains(tensor) && std::ranges::all_of(index.readers(tensor), [&](const Index::Use& use) {
       const Node& node = *use.node;
       if (node.is_any({"Shape", "Size"}) || casts_to(node, DType::f32) || (is_dq(&node) && use.input == 0)) return true;
-      return (moves_data(node) || node.is_any({"Resize", "Pad", "Relu"})) && use.input == 0 &&
+      return (moves_data(node) || node.is_any({"Resize", "Pad", "Relu", "Cast"})) && use.input == 0 &&
              only_widened(node.outputs[0]);
     });
   }
@@ -107,6 +109,7 @@ struct Stripper {
     if (is_dq(&node)) stripped.integer.insert(node.outputs[0]);
     if (widened.contains(first)) {
       if (is_dq(&node) || node.is("Cast")) {
+        if (node.is("Cast") && !casts_to(node, DType::f32)) widened.insert(node.outputs[0]);  // as PyTorch exports
         become_identity();
       } else if (!node.is_any({"Shape", "Size"})) {
         widened.insert(node.outputs.begin(), node.outputs.end());

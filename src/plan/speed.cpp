@@ -1,7 +1,5 @@
 #include "plan/speed.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 namespace tare {
@@ -52,8 +50,13 @@ Names slow_on_tensorrt(const Subject& subject, const std::vector<Layer>& layers,
 
 }  // namespace
 
-Names slow_in_int8(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8, Target target, bool) {
-  return target == Target::onnxruntime ? Names(layers.size()) : slow_on_tensorrt(subject, layers, int8);
+Names slow_in_int8(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8, Target target,
+                   const std::vector<LayerTime>& times) {
+  if (target != Target::onnxruntime) return slow_on_tensorrt(subject, layers, int8);
+  Names reasons;
+  for (const auto& [chosen, fast] : std::views::zip(int8, fastest_on_cpu(subject, layers, int8, times)))
+    reasons.emplace_back(chosen && !fast ? "with the conversions around it, it is no faster in INT8" : "");
+  return reasons;
 }
 
 }  // namespace tare

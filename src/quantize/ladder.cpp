@@ -53,10 +53,10 @@ struct Climber {
   }
 };
 
-// A change of precision between two layers costs about as much for each value as this many multiply-adds.
-constexpr double boundary_multiply_adds = 4;
-
-void add_edges(Climber& climber, const Subject& subject) {
+void add_edges(Climber& climber, const Subject& subject, Target target) {
+  // A change of precision between two layers costs about as much for each value as this many multiply-adds. TensorRT
+  // folds most conversions into its kernels, and ONNX Runtime runs each by itself.
+  const double boundary_multiply_adds = target == Target::onnxruntime ? 40 : 4;
   const auto before = layers_before(subject.model, climber.layers);
   for (size_t i = 0; i < before.size(); ++i) {
     const Shape* input = shape_of(subject.model, subject.survey, climber.layers[i].node->inputs[0]);
@@ -73,7 +73,7 @@ void add_edges(Climber& climber, const Subject& subject) {
 std::vector<Rung> build_ladder(const Evidence& evidence, const Choice& int8, const std::vector<Term>& terms,
                                std::optional<double> least_share) {
   Climber climber{evidence.layers, terms, int8};
-  if (!least_share) add_edges(climber, evidence.subject);
+  if (!least_share) add_edges(climber, evidence.subject, evidence.target);
   std::set<Indices> moves;
   double harm = 0, all_work = 1e-9;
   for (const Layer& layer : evidence.layers) all_work += layer.multiply_adds;

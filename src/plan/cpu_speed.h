@@ -1,0 +1,28 @@
+// What INT8 gains on ONNX Runtime's CPU kernels. Dense layers run twice as fast, depthwise ones slower, and each change
+// between float and integers costs a pass over the tensor. So a slow layer between fast ones is best kept in INT8, and
+// a fast one between slow ones in float: the cheapest choice for all layers together is a minimum cut.
+#pragma once
+
+#include "plan/layers.h"
+#include "run/subject.h"
+
+namespace tare {
+
+// In nanoseconds on one core.
+struct LayerTime {
+  double in_float = 0, in_int8 = 0;
+};
+
+// From a model fitted to kernels timed with AVX-512 VNNI, so that the result is the same on any machine.
+std::vector<LayerTime> estimate_times(const Subject& subject, const std::vector<Layer>& layers);
+// Runs each distinct chosen layer alone, both ways.
+std::vector<LayerTime> measure_times(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8);
+
+// For each value that changes between a float and an integer layer.
+constexpr double boundary_nanoseconds = 0.5;
+
+// The part of `int8` that makes the model fastest.
+Choice fastest_on_cpu(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8,
+                      const std::vector<LayerTime>& times);
+
+}  // namespace tare

@@ -1,0 +1,130 @@
+#include "quantize/decide.h"
+
+#include <algorithm>
+
+#include "base/tune.h"
+#include "data/noise.h"
+#include "half/mend.h"
+#include "plan/speed.h"
+#include "quantize/observe.h"
+#include "quantize/repairs.h"
+#include "quantize/search.h"
+#include "stats/error_measure.h"
+
+namespace tare {
+namespace {
+
+Choice without_reason(const Names& reasons) {
+  return reasons | std::views::transform([](const std::string& reason) { return reason.empty(); }) |
+         std::ranges::to<Choice>();
+}
+
+bool any_int8(const Choice& choice) { return std::ranges::contains(choice, true); }
+
+struct Decision {
+  Evidence& evidence;
+  Bench& bench;
+  Outcome outcome;
+  const QuantizeOptions& options = bench.options;
+  std::vector<LayerTime> times;
+  Choice allowed = without_reason(outcome.reasons);
+  std::vector<Rung> ladder;
+
+  // A layer that was fast among INT8 neighbours may be slow once they have left, so this is asked of every choice.
+  Names slow_among(const Choice& choice) const {
+    if (dictates_precision(options)) return Names(choice.size());
+    return slow_in_int8(evidence.subject, evidence.layers, choice, options.target, times);
+  }
+  void add_slow_reasons(const Choice& choice) {
+    for (const auto& [reason, slow] : std::views::zip(outcome.reasons, slow_among(choice))) reason += slow;
+  }
+  Choice choice(size_t rung) const {
+    Choice result = choice_at(allowed, ladder, rung);
+    for (const auto& [i, slow] : std::views::enumerate(slow_among(result))) result[i] = result[i] && slow.empty();
+    return result;
+  }
+  void need_probes() {
+    if (evidence.probed.empty()) probe(evidence, sites_without(evidence, outcome.reasons));
+  }
+  // `terms` are those of a draft with every allowed layer, if one was made.
+  void rank(std::vector<Term> terms) {
+    need_probes();
+    const bool equalized = !options.fast && options.method == Method::automatic;
+    outcome.terms = terms.empty() ? balanced_draft(evidence, allowed, equalized).terms : std::move(terms);
+    // A little more, because other input sizes shift the shares.
+    ladder = build_ladder(evidence, allowed, outcome.terms,
+                          options.int8_share.transform([](double share) { return share + 0.001; }));
+  }
+};
+
+// Whether FP16, and not INT8, may be what holds the candidate back.
+bool suspects_half(const Bench& bench, const Candidate& candidate, const Repaired& repaired) {
+  if (!bench.uses_half() || !is_given(bench.options.data) || bench.options.precision == Precision::fp16) return false;
+  const double db = decibels(candidate.score.loss);
+  if (!any_int8(candidate.int8)) return db < half_goal_db || candidate.shortfall > 0;
+  // Any change rounds the activations anew, which alone moves the error by a dB or two.
+  return repaired.repairs.empty() ? db < 0 : db < std::min(decibels(repaired.loss) - 3, half_goal_db);
+}
+
+Candidate evaluate_and_mend(Bench& bench, const Repaired& repaired) {
+  Candidate candidate = evaluate(bench, repaired.draft);
+  if (!suspects_half(bench, candidate, repaired)) return candidate;
+  const size_t before = bench.fp32.size();
+  mend_half(bench.evidence.subject, bench.fp32,
+            std::max(half_goal_db,
+                     decibels(candidate.score.loss) + (any_int8(candidate.int8) ? 0 : candidate.shortfall + 1)));
+  return bench.fp32.size() == before ? candidate : evaluate(bench, repaired.draft);
+}
+
+}  // namespace
+
+std::vector<Site> sites_without(const Evidence& evidence, const Names& reasons) {
+  return place_sites(evidence.subject.model, evidence.subject.survey, evidence.layers, without_reason(reasons),
+                     evidence.target);
+}
+
+Outcome decide(Evidence& evidence, Bench& bench, Names reasons) {
+  Decision d{evidence, bench, {.reasons = std::move(reasons)}};
+  const QuantizeOptions& options = bench.options;
+  if (options.target == Target::onnxruntime)
+    d.times = options.tune ? measure_times(evidence.subject, evidence.layers, d.allowed)
+                           : estimate_times(evidence.subject, evidence.layers);
+  for (Choice before; before != d.allowed; d.allowed = without_reason(d.outcome.reasons))
+    d.add_slow_reasons(before = d.allowed);
+  if (options.int8_share && any_int8(d.allowed)) d.rank({});
+
+  const size_t start = std::max<size_t>(d.ladder.size(), 1) - 1;
+  const Choice first = d.choice(start);
+  Repaired repaired{.kept = {options.method}};
+  if (options.fast || !any_int8(first)) {
+    repaired.draft = apply_repairs(evidence, first, repaired.kept);
+  } else {
+    d.need_probes();
+    repaired = try_repairs(evidence, bench.scorer, first, options.method);
+  }
+  d.outcome.repairs = repaired.repairs;
+  Found found{evaluate_and_mend(bench, repaired), start};
+  found.losses[start] = found.candidate.score.loss;
+
+  const bool searching = !dictates_precision(options) && any_int8(first) && found.candidate.shortfall > 0;
+  if (d.ladder.empty() && (searching || !repaired.draft.terms.empty())) d.rank(std::exchange(repaired.draft, {}).terms);
+  if (searching) {
+    found = search(d.ladder, start, std::move(found.candidate), [&](size_t rung) {
+      const Choice chosen = d.choice(rung);
+      const Candidate candidate =
+          evaluate_and_mend(bench, {apply_repairs(evidence, chosen, any_int8(chosen) ? repaired.kept : Kept{})});
+      if (tune("DEBUG", 0))
+        fmt::print(stderr, "[{:.2f} p{:.1f} r{:.1f} s{:.1f}]", share_of(evidence.layers, chosen),
+                   decibels(d.ladder[rung].harm), decibels(candidate.score.loss), candidate.shortfall);
+      return candidate;
+    });
+    d.add_slow_reasons(choice_at(d.allowed, d.ladder, found.rung));
+    for (const size_t rung : found.losses | std::views::keys)
+      d.ladder[rung].share = share_of(evidence.layers, d.choice(rung));
+  }
+  if (!d.ladder.empty()) d.outcome.trade_off = trade_off(d.ladder, found);
+  d.outcome.candidate = std::move(found.candidate);
+  return std::move(d.outcome);
+}
+
+}  // namespace tare

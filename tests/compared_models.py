@@ -13,7 +13,8 @@ from rule_cases import f32, model
 LAYERS = ["first", "second", "third", "fourth", "last"]
 BODY = """
     [first] c1 = Conv<pads=[1,1,1,1]>(x, w1, b1) r1 = Relu(c1)
-    [second] c2 = Conv<pads=[1,1,1,1]>(r1, w2) n2 = BatchNormalization(c2, gain, b2, mean, variance) r2 = Clip(n2, zero, six)
+    [second] c2 = Conv<pads=[1,1,1,1]>(r1, w2) n2 = BatchNormalization(c2, gain, b2, mean, variance)
+    r2 = Clip(n2, zero, six)
     [third] c3 = Conv(r2, w3, b3) [skip] a = Add(c3, r1) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)
     [fourth] c4 = Conv<pads=[1,1,1,1]>(p, w4) r4 = Relu(c4) f = Flatten(r4) [last] y = Gemm<transB=1>(f, w5, b5)
 """
@@ -24,7 +25,8 @@ def network():
     shapes = {"w1": (16, 3, 3, 3), "w2": (16, 16, 3, 3), "w3": (16, 16, 1, 1), "w4": (16, 16, 3, 3), "w5": (40, 576)}
     weights = {name: f32(rng.normal(size=shape) * (2 / np.prod(shape[1:])) ** 0.5) for name, shape in shapes.items()}
     weights |= {name: f32(rng.normal(0, 0.2, size)) for name, size in {"b1": 16, "b2": 16, "b3": 16, "b5": 40}.items()}
-    weights |= {"gain": f32(rng.uniform(1, 8, 16)), "mean": weights["b3"], "variance": f32([2] * 16), "zero": f32(0), "six": f32(6)}
+    weights |= {"gain": f32(rng.uniform(1, 8, 16)), "mean": weights["b3"], "variance": f32([2] * 16)}
+    weights |= {"zero": f32(0), "six": f32(6)}
     return model("(float[1,3,12,12] x) => (float[1,40] y)", BODY, 17, **weights)
 
 

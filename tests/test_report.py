@@ -21,7 +21,8 @@ def evaluate(report, script):
     """The value that `script`, a function's body, returns in the opened page."""
     page = report.with_name("driven.html")
     driver = f"""<script>const all = (query) => [...document.querySelectorAll(query)];
-        const answer = JSON.stringify((() => {{ {script} }})()); document.body.replaceChildren("ANSWER" + answer)</script>"""
+        const answer = JSON.stringify((() => {{ {script} }})());
+        document.body.replaceChildren("ANSWER" + answer)</script>"""
     page.write_text(report.read_text() + driver)
     options = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={report.parent}/user"]
     done = subprocess.run([CHROMIUM, *options, "--dump-dom", page.as_uri()], capture_output=True, text=True, check=True)

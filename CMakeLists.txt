@@ -2,9 +2,9 @@ cmake_minimum_required(VERSION 3.28)
 
 # Under pip, the libraries and the compiler are those of the conda environment that its Python comes from.
 if(SKBUILD)
-  execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(sys.base_prefix, end='')" OUTPUT_VARIABLE ENVIRONMENT)
-  list(APPEND CMAKE_PREFIX_PATH ${ENVIRONMENT})
-  file(GLOB CONDA_COMPILER ${ENVIRONMENT}/bin/*-conda-*-g++)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(sys.base_prefix, end='')" OUTPUT_VARIABLE CONDA_ROOT)
+  list(APPEND CMAKE_PREFIX_PATH ${CONDA_ROOT})
+  file(GLOB CONDA_COMPILER ${CONDA_ROOT}/bin/*-conda-*-g++)
   set(CMAKE_CXX_COMPILER ${CONDA_COMPILER})
 endif()
 

@@ -11,7 +11,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-GCC_ONLY = ("-fpch-preprocess", "-fvect-cost-model", "-Winvalid-pch")
+GCC_ONLY = ("-fpch-preprocess", "-fvect-cost-model", "-fopenmp-simd", "-Winvalid-pch")
 
 
 def clang_command(entry: dict[str, str]) -> tuple[list[str], Path | None]:

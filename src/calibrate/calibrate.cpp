@@ -92,7 +92,7 @@ void simulate(CalibrateResult& result, Table& table, const Model& original, Samp
   for (Layer& layer : evidence.layers) {
     if (exempt.contains(layer.node->name) || fp32.contains(layer.node->name)) layer.barrier = "pinned";
   }
-  if (!searching) use_table(evidence, table, false);
+  if (!searching) use_table(evidence, table);
   const auto sites = [&] {
     return place_sites(subject.model, subject.survey, evidence.layers, unbarred(evidence.layers), evidence.target);
   };
@@ -103,6 +103,7 @@ void simulate(CalibrateResult& result, Table& table, const Model& original, Samp
   const Choice allowed = unbarred(evidence.layers);
   Candidate candidate;
   if (searching) {
+    add_unobserved(evidence, table);
     Hybrid hybrid = search_hybrid(evidence, bench, allowed);
     write_draft(table, original, bench, hybrid.draft, std::ranges::contains(allowed, true));
     candidate = std::move(hybrid.candidate);

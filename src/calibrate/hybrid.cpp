@@ -7,6 +7,7 @@
 #include "quantize/observe.h"
 #include "quantize/repairs.h"
 #include "quantize/search.h"
+#include "quantize/table_ranges.h"
 
 namespace tare {
 namespace {
@@ -50,23 +51,18 @@ NameSet int8_tensors(const Model& original, const NameSet& layers, const Fp32Nod
 Hybrid search_hybrid(Evidence& evidence, Bench& bench, const Choice& allowed) {
   const Subject& subject = evidence.subject;
   mend_half(subject, bench.fp32, half_goal_db);
-  const auto attempt = [&](const Choice& int8, const Kept& kept) {
-    Hybrid hybrid{apply_repairs(evidence, int8, std::ranges::contains(int8, true) ? kept : Kept{})};
-    hybrid.candidate = evaluate(bench, hybrid.draft);
-    return hybrid;
-  };
-  Hybrid plain = attempt(allowed, {});
-  if (!std::ranges::contains(allowed, true)) return plain;
-  probe(evidence, plain.draft.sites);
-  Hybrid balanced = attempt(allowed, {.balanced = true});
-  const std::vector<Rung> ladder = build_ladder(evidence, allowed, balanced.draft.terms, {});
-  const Kept kept{.balanced = balanced.candidate.score.loss < plain.candidate.score.loss};
-  Hybrid best = std::move(kept.balanced ? balanced : plain);
-  if (best.candidate.shortfall <= 0) return best;
-  Found found = search(ladder, 0, best.candidate,
-                       [&](size_t rung) { return attempt(choice_at(allowed, ladder, rung), kept).candidate; });
-  if (!std::ranges::contains(found.candidate.int8, true)) return best;
-  return {apply_repairs(evidence, found.candidate.int8, kept), std::move(found.candidate)};
+  const std::vector<Site> sites = place_sites(subject.model, subject.survey, evidence.layers, allowed, evidence.target);
+  fix_best_ranges(evidence, bench.scorer, sites);
+  const auto draft_of = [&](const Choice& int8) { return apply_repairs(evidence, int8, {Method::minmax}); };
+  Hybrid whole{draft_of(allowed)};
+  whole.candidate = evaluate(bench, whole.draft);
+  if (sites.empty() || whole.candidate.shortfall <= 0) return whole;
+  probe(evidence, sites);
+  const std::vector<Rung> ladder = build_ladder(evidence, allowed, balanced_draft(evidence, allowed, false).terms, {});
+  Found found = search(ladder, 0, whole.candidate,
+                       [&](size_t rung) { return evaluate(bench, draft_of(choice_at(allowed, ladder, rung))); });
+  if (!std::ranges::contains(found.candidate.int8, true)) return whole;
+  return {draft_of(found.candidate.int8), std::move(found.candidate)};
 }
 
 void write_draft(Table& table, const Model& original, const Bench& bench, const Draft& draft, bool trim) {

@@ -6,8 +6,7 @@
 
 #include "half/limits.h"
 #include "run/simulate.h"
-#include "sensitivity/probe.h"
-#include "stats/error_measure.h"
+#include "sensitivity/seeds.h"
 
 namespace tare {
 namespace {
@@ -116,34 +115,19 @@ std::vector<HalfHarm> measure_half_harm(const Subject& subject, std::span<const 
   Survey survey = subject.survey;
   add_twins(model, survey, harms, watches);
 
-  const Index index(model.graph);
-  Names outputs;
-  std::vector<const OutputView*> views;
-  for (const OutputView& view : subject.views) {
-    const Node* last = index.producer(view.name);
-    const std::string& name = last != nullptr && last->is("Cast") ? last->inputs[0] : view.name;
-    if (!is_fp32(survey, name)) continue;
-    outputs.push_back(name);
-    views.push_back(&view);
-  }
-  if (outputs.empty()) return {};
-  const Probe probe(model, survey, outputs, watches, subject.runtime);
-  for_each_sample(subject.samples, samples, subject.runtime, "tracing FP16's error",
-                  [&](size_t place, const Sample& sample) {
-                    const auto send_back = [&](std::span<const Tensor> values) {
-                      std::vector<Tensor> gradients;
-                      for (size_t i = 0; i < views.size(); ++i)
-                        gradients.push_back(random_gradient(*views[i], values[i], place * views.size() + i));
-                      return gradients;
-                    };
-                    std::vector<double> losses(harms.size());
-                    probe.run(sample, send_back, [&](size_t watch, const Tensor& value, const Tensor& gradient) {
-                      losses[watch] += loss_from(value, gradient, watch >= tensors);
-                    });
-                    return [&harms, losses] {
-                      for (size_t i = 0; i < harms.size(); ++i) harms[i].loss += losses[i];
-                    };
-                  });
+  const Seeds seeds(subject);
+  if (seeds.outputs.empty()) return {};
+  const Probe probe(model, survey, seeds.outputs, watches, subject.runtime);
+  const auto work = [&](size_t place, const Sample& sample) -> Merge {
+    std::vector<double> losses(harms.size());
+    probe.run(sample, seeds.for_sample(place), [&](size_t watch, const Tensor& value, const Tensor& gradient) {
+      losses[watch] += loss_from(value, gradient, watch >= tensors);
+    });
+    return [&harms, losses] {
+      for (size_t i = 0; i < harms.size(); ++i) harms[i].loss += losses[i];
+    };
+  };
+  for_each_sample(subject.samples, samples, subject.runtime, "tracing FP16's error", work);
   return harms;
 }
 

@@ -8,7 +8,7 @@
 #include "plan/sites.h"
 #include "quantize/budget.h"
 #include "quantize/start.h"
-#include "stats/ranges.h"
+#include "quantize/table_ranges.h"
 #include "table/from_model.h"
 #include "table/statistics.h"
 #include "table/table.h"
@@ -42,26 +42,20 @@ const Bounds* find_range(const Table& table, const Index& index, const std::stri
   return producer != nullptr && producer->is("Cast") ? find_range(table, index, producer->inputs[0]) : nullptr;
 }
 
-// Returns whether a layer had to leave INT8, which moves the sites.
-bool set_ranges(Evidence& evidence, const Table& table, bool fill) {
+Range as_range(const Bounds& bounds) { return {static_cast<float>(bounds.low), static_cast<float>(bounds.high)}; }
+
+// Fixes the range of each site that the table knows, and returns the others.
+std::vector<Site> fix_known_ranges(Evidence& evidence, const Table& table) {
   const Subject& subject = evidence.subject;
   const Index index(subject.model.graph);
-  bool barred = false;
+  std::vector<Site> open;
   for (const Site& site :
        place_sites(subject.model, subject.survey, evidence.layers, unbarred(evidence.layers), evidence.target)) {
-    Histogram& histogram = evidence.tensors[site.tensor].histogram;
-    if (const Bounds* bounds = find_range(table, index, site.tensor)) {
-      histogram = {.low = static_cast<float>(bounds->low), .high = static_cast<float>(bounds->high)};
-    } else if (fill) {
-      const Range range = choose_range(histogram, Method::automatic, evidence.target != Target::onnxruntime);
-      histogram = {.low = range.low, .high = range.high};
-    } else if (!site.exact) {
-      for (const size_t owner : site.owners)
-        evidence.layers[owner].barrier = fmt::format("the table has no range for '{}'", site.tensor);
-      barred = true;
-    }
+    const Bounds* bounds = find_range(table, index, site.tensor);
+    if (bounds != nullptr) fix_range(evidence, site.tensor, as_range(*bounds));
+    if (bounds == nullptr && !site.exact) open.push_back(site);
   }
-  return barred;
+  return open;
 }
 
 }  // namespace
@@ -96,19 +90,32 @@ void raise_peaks(Survey& survey, const Table& table) {
   }
 }
 
-void use_table(Evidence& evidence, const Table& table, bool fill) {
-  for (Layer& layer : evidence.layers) {
-    const std::string& name = layer.node->name;
-    if (!fill && (std::ranges::contains(table.fp16_nodes, name) || std::ranges::contains(table.fp32_nodes, name)))
-      layer.barrier = "the table keeps it out of INT8";
-  }
-  while (set_ranges(evidence, table, fill)) {
+void add_unobserved(Evidence& evidence, const Table& table) {
+  for (const auto& [name, bounds] : table.ranges) {
+    if (!evidence.tensors.contains(name)) fix_range(evidence, name, as_range(bounds));
   }
 }
 
-Names take_ranges(Survey& survey, Evidence& evidence, const Table& table, const QuantizeOptions& options) {
-  raise_peaks(survey, table);
-  use_table(evidence, table, is_given(options.data) && (options.precision == Precision::int8 || options.int8_share));
+void use_table(Evidence& evidence, const Table& table) {
+  for (Layer& layer : evidence.layers) {
+    const std::string& name = layer.node->name;
+    if (std::ranges::contains(table.fp16_nodes, name) || std::ranges::contains(table.fp32_nodes, name))
+      layer.barrier = "the table keeps it out of INT8";
+  }
+  // A layer that leaves INT8 moves the sites.
+  for (auto open = fix_known_ranges(evidence, table); !open.empty(); open = fix_known_ranges(evidence, table)) {
+    for (const Site& site : open) {
+      for (const size_t owner : site.owners)
+        evidence.layers[owner].barrier = fmt::format("the table has no range for '{}'", site.tensor);
+    }
+  }
+}
+
+Names take_ranges(Evidence& evidence, const Scorer& scorer, const Table& table, const QuantizeOptions& options) {
+  const bool fills = is_given(options.data) && (options.precision == Precision::int8 || options.int8_share);
+  if (fills) fix_best_ranges(evidence, scorer, fix_known_ranges(evidence, table));
+  if (!fills && options.precision != Precision::fp16) use_table(evidence, table);
+  add_unobserved(evidence, table);
   Names warnings = table.format == TableFormat::model ? Names{} : table.notes;
   if (!is_given(options.data)) return warnings;
   for (const auto& [name, input] : evidence.observation.tally.inputs) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "repair/evidence.h"
+#include "run/score.h"
 #include "tare/quantize.h"
 #include "tare/table.h"
 
@@ -18,12 +19,14 @@ std::optional<Table> read_given_table(const QuantizeOptions& options, const Mode
 // The survey saw few samples, or only noise. The table knows better how large tensors get.
 void raise_peaks(Survey& survey, const Table& table);
 
-// A layer that needs a range which the table lacks, or that the table pins, gets a barrier. With `fill`, it stays INT8
-// with the range that was observed.
-void use_table(Evidence& evidence, const Table& table, bool fill);
+// For the sites that appear only when layers leave INT8.
+void add_unobserved(Evidence& evidence, const Table& table);
 
-// Both of those, after the observation. Returns the table's notes, and a warning for each input whose data it does
-// not fit; for statistics that is an Error.
-Names take_ranges(Survey& survey, Evidence& evidence, const Table& table, const QuantizeOptions& options);
+// A layer that needs a range which the table lacks, or that the table pins, gets a barrier.
+void use_table(Evidence& evidence, const Table& table);
+
+// The same after the observation, except that where the user asks for INT8 and gave data, that fills the gaps. Returns
+// the table's notes, and a warning for each input whose data it does not fit; for statistics that is an Error.
+Names take_ranges(Evidence& evidence, const Scorer& scorer, const Table& table, const QuantizeOptions& options);
 
 }  // namespace tare

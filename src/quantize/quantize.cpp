@@ -98,7 +98,10 @@ QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& asked)
           : Scorer(subject, observe(evidence, sites_without(evidence, first_reasons(evidence, options, exempt, {})),
                                     !options.fast));
   subject.samples.fit.resize(evidence.observation.settling.samples);
-  const Names mismatches = table ? take_ranges(subject.survey, evidence, *table, options) : Names{};
+  if (table) raise_peaks(subject.survey, *table);
+  for (Layer& layer : evidence.layers)
+    layer.barrier = exempt.contains(layer.node->name) ? "--keep-float" : layer.barrier;
+  const Names mismatches = table ? take_ranges(evidence, scorer, *table, options) : Names{};
 
   Bench bench{evidence, options, scorer, std::move(limits), {}, float_metric(original, options)};
   if (bench.uses_half()) bench.fp32 = fp32_nodes(subject, plan);

@@ -131,7 +131,9 @@ void fold_padding(Model& model) {
         std::ranges::max(node.integers("pads", {0})) == 0 && !node.text("auto_pad", "").starts_with("SAME");
     if (!unpadded || node.integer("ceil_mode", 0) != 0) return;
     if (node.is("AveragePool")) {
-      if (std::ranges::max(pads) >= std::ranges::min(node.integers("kernel_shape", {0}))) return;
+      // Engines disagree on the divisor if the two sides differ.
+      const bool even = std::ranges::equal(std::span(pads).first(rank - 2), std::span(pads).last(rank - 2));
+      if (!even || std::ranges::max(pads) >= std::ranges::min(node.integers("kernel_shape", {0}))) return;
       node.attributes["count_include_pad"] = int64_t{1};
     }
     node.attributes.erase("auto_pad");

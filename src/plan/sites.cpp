@@ -95,7 +95,7 @@ struct Placer {
   }
 };
 
-void place_for_tensorrt(Placer& p, const std::set<const Node*>& float_skips) {
+void place_for_tensorrt(Placer& p, const std::set<const Node*>& exits) {
   const auto before_layer = p.leading_to_int8([](const Node& node) { return !node.is("Shape"); });
   const auto just_before = p.leading_to_int8(moves_values), coordinates = p.leading_to_grid();
   for (const Node* node : p.nodes) {
@@ -104,8 +104,7 @@ void place_for_tensorrt(Placer& p, const std::set<const Node*>& float_skips) {
     } else if (averages(*node) && just_before.contains(node) && p.is_activation(node->inputs[0])) {
       const auto before = p.convolution_before(node->inputs[0]);
       if (before && p.index.sole_reader(node->inputs[0]) == node) p.add_use(node, 0, *before);
-    } else if (node->is("Add") && before_layer.contains(node) && !coordinates.contains(node) &&
-               !float_skips.contains(node)) {
+    } else if (node->is("Add") && before_layer.contains(node) && !coordinates.contains(node) && !exits.contains(node)) {
       const std::string &a = node->inputs[0], &b = node->inputs[1];
       if (!p.is_activation(a) || !p.is_activation(b) || p.survey.at(a).shape != p.survey.at(b).shape) continue;
       // The branch is the convolution that only this Add reads; of two, the later one.
@@ -126,7 +125,9 @@ size_t first_of_tie(const std::vector<Site>& sites, size_t site) {
 void continue_in_integers(Placer& p, const Node* node) {
   const bool same_grid = moves_values(*node) || node->is("Concat");
   const auto operands = std::span(node->inputs).first(moves_values(*node) ? 1 : node->inputs.size());
-  const auto on_grid = [&](const std::string& x) { return p.site_of.contains(x) && p.site(x).whole; };
+  const auto on_grid = [&](const std::string& x) {
+    return p.site_of.contains(x) && p.site(x).whole && !p.site(x).undone;
+  };
   if (!std::ranges::all_of(operands, on_grid) ||
       !std::ranges::all_of(node->outputs, [&](const std::string& x) { return p.is_activation(x); }))
     return;
@@ -140,7 +141,7 @@ void continue_in_integers(Placer& p, const Node* node) {
   }
 }
 
-void place_for_onnxruntime(Placer& p) {
+void place_for_onnxruntime(Placer& p, const std::set<const Node*>& exits) {
   const auto has_kernel = [](const Node& node) {
     return moves_values(node) || averages(node) || node.is_any({"Concat", "Add", "Mul", "Sigmoid", "LeakyRelu"});
   };
@@ -156,7 +157,9 @@ void place_for_onnxruntime(Placer& p) {
     if (p.int8.contains(node)) {
       p.add_factors(node);
       const std::string& result = clipped(node)->outputs[0];
-      if (node->is("Conv") && p.is_activation(result)) p.make_whole(result, {p.int8.at(node)});
+      if (!node->is("Conv") || !p.is_activation(result)) continue;
+      p.make_whole(result, {p.int8.at(node)});
+      p.site(result).undone = exits.contains(node);
     } else if (has_kernel(*node) && before_layer.contains(node)) {
       Node fused = *node;
       if (node->is("Add")) fused.outputs = clipped(node)->outputs;
@@ -187,16 +190,16 @@ void find_bounds(Site& site, const Placer& p) {
 }  // namespace
 
 std::vector<Site> place_sites(const Model& model, const Survey& survey, const std::vector<Layer>& layers,
-                              const Choice& int8, Target target, const std::set<const Node*>& float_skips) {
+                              const Choice& int8, Target target, const std::set<const Node*>& exits) {
   Placer placer{model, survey, layers};
   for_each_node(model.graph, [&](const Node& node) { placer.nodes.push_back(&node); });
   for (size_t i = 0; i < layers.size(); ++i) {
     if (int8[i]) placer.int8[layers[i].node] = i;
   }
   if (target == Target::onnxruntime) {
-    place_for_onnxruntime(placer);
+    place_for_onnxruntime(placer, exits);
   } else {
-    place_for_tensorrt(placer, float_skips);
+    place_for_tensorrt(placer, exits);
   }
   for (Site& site : placer.sites) find_bounds(site, placer);
   return std::move(placer.sites);

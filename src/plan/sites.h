@@ -25,6 +25,7 @@ struct Site {
   float least = -INFINITY, most = INFINITY;
   // Nodes added before the Q: a scale and shift for each channel, and the readers' padding made explicit.
   bool affine = false, pad = false;
+  bool undone = false;    // a whole site whose readers get its gains undone by a Mul behind the DQ, and stay float
   unsigned branches = 0;  // or, if a Concat makes the tensor, a scale and shift on the inputs with these bits
 };
 
@@ -34,9 +35,9 @@ struct Grid {
   int zero = 128;
 };
 
-// `float_skips` are Adds that get no pair.
+// `exits` end the integers: on TensorRT, Adds that get no pair; on ONNX Runtime, Convs whose site is `undone`.
 std::vector<Site> place_sites(const Model& model, const Survey& survey, const std::vector<Layer>& layers,
-                              const Choice& int8, Target target, const std::set<const Node*>& float_skips = {});
+                              const Choice& int8, Target target, const std::set<const Node*>& exits = {});
 
 // A Clip's constant bounds; a Relu's are 0 and infinity.
 std::optional<std::pair<float, float>> clip_bounds(const Model& model, const Node& node);

@@ -63,7 +63,8 @@ bool suspects_half(const Bench& bench, const Candidate& candidate, const Repaire
   const double db = decibels(candidate.score.loss);
   if (!any_int8(candidate.int8)) return db < half_goal_db || candidate.shortfall > 0;
   // Any change rounds the activations anew, which alone moves the error by a dB or two.
-  return repaired.repairs.empty() ? db < 0 : db < std::min(decibels(repaired.loss) - 3, half_goal_db);
+  return repaired.repairs.empty() ? db < 0
+                                  : db < half_goal_db && candidate.score.typical_loss > 2 * repaired.score.typical_loss;
 }
 
 Candidate evaluate_and_mend(Bench& bench, const Repaired& repaired) {
@@ -107,7 +108,8 @@ Outcome decide(Evidence& evidence, Bench& bench, Names reasons) {
   found.losses[start] = found.candidate.score.loss;
 
   const bool searching = !dictates_precision(options) && any_int8(first) && found.candidate.shortfall > 0;
-  if (d.ladder.empty() && (searching || !repaired.draft.terms.empty())) d.rank(std::exchange(repaired.draft, {}).terms);
+  repaired.draft = {};
+  if (d.ladder.empty() && (searching || !repaired.terms.empty())) d.rank(std::move(repaired.terms));
   if (searching) {
     found = search(d.ladder, start, std::move(found.candidate), [&](size_t rung) {
       const Choice chosen = d.choice(rung);

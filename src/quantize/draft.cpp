@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include <fmt/format.h>
-#include "base/tune.h"
 #include "repair/bridges.h"
 #include "stats/ranges.h"
 
@@ -62,31 +61,11 @@ Draft balanced_draft(const Evidence& evidence, const Choice& int8, bool equalize
     if (int8[i]) weights[i] = weight_harms(evidence, i);
   });
   Draft draft{int8};
-  draft.sites = equalized && evidence.target != Target::onnxruntime
-                    ? bridged_sites(evidence, int8, weights)
-                    : place_sites(subject.model, subject.survey, evidence.layers, int8, evidence.target);
+  draft.sites = equalized ? bridged_sites(evidence, int8, weights)
+                          : place_sites(subject.model, subject.survey, evidence.layers, int8, evidence.target);
   const Flow flow = trace_flow(subject.model, subject.survey, evidence.layers, draft.sites);
   const Balance chosen = balance(evidence, draft.sites, flow, weights, equalized);
   draft.grids = chosen.grids;
-  if (tune("DEBUG", 0) > 1)
-    for (size_t i = 0; i < draft.sites.size(); ++i)
-      if (chosen.site_harm[i] > 0.025 * chosen.total()) {
-        int fr = 0, fo = 0;
-        float gl = 1e9, gh = 0;
-        for (int id : flow.sites[i].ids) {
-          fr += flow.gain[id] != 0;
-          fo += chosen.offset[id] != 0;
-          gl = std::min(gl, chosen.gain[id]);
-          gh = std::max(gh, chosen.gain[id]);
-        }
-        auto& h = evidence.tensors.at(draft.sites[i].tensor).histogram;
-        fmt::println(
-            stderr,
-            "  site {} {} {:.3f} free {} offs {} br {}{} gains {:.2f}..{:.2f} cover {:.3g} seen {:.3g}..{:.3g} -> {}",
-            draft.sites[i].tensor, shape_text(subject.survey.at(draft.sites[i].tensor).shape),
-            chosen.site_harm[i] / chosen.total(), fr, fo, (int)draft.sites[i].affine, (int)draft.sites[i].pad, gl, gh,
-            draft.grids[i].step * 127, h.low, h.high, draft.sites[i].uses[0].node->op);
-      }
   draft.equalized = equalize(evidence, draft.sites, flow, chosen);
   draft.terms = terms_of(evidence, draft, flow, chosen);
   return draft;

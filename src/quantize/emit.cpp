@@ -117,7 +117,8 @@ Model emit(const Evidence& evidence, const Draft& draft, Model model) {
     const Scaling scaling =
         e.scaling(site.tensor, {grid.step}, is_unsigned ? DType::u8 : DType::i8, is_unsigned ? grid.zero : 0);
     if (site.whole) {
-      whole[site.tensor] = scaling;
+      const auto& renamed = draft.equalized.renamed;
+      whole[renamed.contains(site.tensor) ? renamed.at(site.tensor) : site.tensor] = scaling;
       continue;
     }
     e.makers.emplace_back([&e, scaling](std::vector<Node>& nodes, const std::string& name) {

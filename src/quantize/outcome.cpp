@@ -36,7 +36,7 @@ void report_layers(QuantizeResult& result, const Bench& bench, const Outcome& ou
     if (layer.reason.empty() && !outcome.terms.empty()) layer.error_share = shares[i];
     if (layer.reason.empty() && !int8)
       layer.reason = fmt::format("it would make {:.2g}% of the INT8 error", 100 * shares[i]);
-    if (!int8 && bench.fp32.contains(name)) layer.reason += "; " + bench.fp32.at(name);
+    if (!int8 && bench.fp32.contains(name) && layers[i].multiply_adds > 0) layer.reason += "; " + bench.fp32.at(name);
   }
   result.int8_share = share_of(layers, outcome.candidate.int8);
   result.fp16_share = share_of(layers, half);
@@ -51,6 +51,21 @@ void report_samples(QuantizeResult& result, const Samples& samples) {
   if (result.samples_held_out == 0)
     result.warnings.emplace_back(
         "no sample could be kept out of fitting, so the figures flatter the model. Give more samples.");
+}
+
+// What the target refuses in the float model too is no failure of this run, but the user must know before building.
+void report_findings(QuantizeResult& result, const Subject& subject, const Platform& platform) {
+  result.findings = check_model(*result.model, platform);
+  std::erase_if(result.findings, [](const Finding& finding) { return finding.severity != Severity::error; });
+  if (result.findings.empty()) return;
+  std::set<std::string> told;
+  for (const Finding& old : check_model(subject.model, platform)) {
+    const auto same = [&](const Finding& finding) { return finding.code == old.code && finding.node == old.node; };
+    if (std::erase_if(result.findings, same) == 0 || !told.insert(old.code).second) continue;
+    result.warnings.push_back(fmt::format(
+        "{} will refuse this model, as it does the float one, at '{}': {}. {} tare check lists every such node.",
+        platform.name(), old.node, old.reason, old.remedy));
+  }
 }
 
 void report_deployment(QuantizeResult& result, const Subject& subject, const Platform& platform) {
@@ -114,8 +129,7 @@ QuantizeResult report(const Bench& bench, const Outcome& outcome) {
   report_layers(result, bench, outcome);
   report_budget(result, bench, outcome.candidate);
   report_samples(result, subject.samples);
-  std::ranges::copy_if(check_model(*result.model, platform), std::back_inserter(result.findings),
-                       [](const Finding& finding) { return finding.severity == Severity::error; });
+  report_findings(result, subject, platform);
   report_deployment(result, subject, platform);
   return result;
 }

@@ -1,7 +1,6 @@
 #include "quantize/repairs.h"
 
 #include <fmt/format.h>
-#include "base/tune.h"
 #include "quantize/bias.h"
 #include "quantize/emit.h"
 #include "stats/error_measure.h"
@@ -17,44 +16,40 @@ Draft apply_repairs(const Evidence& evidence, const Choice& int8, const Kept& ke
 }
 
 Repaired try_repairs(const Evidence& evidence, const Scorer& scorer, const Choice& int8, Method method) {
-  const auto loss_of = [&](const Draft& draft) {
-    return scorer.score(emit(evidence, draft), kernels_for(evidence.target), "trying repairs").loss;
+  const auto score_of = [&](const Draft& draft) {
+    return scorer.score(emit(evidence, draft), kernels_for(evidence.target), "trying repairs");
   };
   Repaired best{apply_repairs(evidence, int8, {method}), {method}};
-  best.loss = loss_of(best.draft);
-  const auto offer = [&](const char* name, Draft draft) {
-    const double loss = loss_of(draft);
-    if (tune("DEBUG", 0) > 1) {
-      double h = 0;
-      for (auto& t : draft.terms) h += t.harm;
-      Draft w = draft;
-      w.sites.clear();
-      w.grids.clear();
-      Draft a = draft;
-      a.factors.assign(a.int8.size(), {});
-      a.bias_changes.assign(a.int8.size(), {});
-      double hw = 0;
-      for (size_t i = 0; i < std::ranges::count(draft.int8, true) && h > 0; ++i) hw += draft.terms[i].harm;
-      fmt::println(stderr,
-                   "{}: real {:.1f} pred {:.1f} | weights {:.1f} pred {:.1f} | act {:.1f} pred {:.1f} | float {:.1f}",
-                   name, decibels(loss), decibels(h), decibels(loss_of(w)), decibels(hw), decibels(loss_of(a)),
-                   decibels(h - hw), decibels(scorer.score(draft.equalized.model, Kernels::as_written, "").loss));
-    }
-    best.repairs.push_back({name, decibels(loss) - decibels(best.loss), loss < best.loss});
-    if (loss < best.loss) std::tie(best.draft, best.loss) = std::pair(std::move(draft), loss);
-    return best.repairs.back().kept;
+  best.score = score_of(best.draft);
+  const auto offer = [&](const std::string& name, Draft draft) {
+    Score score = score_of(draft);
+    const double gain = decibels(score.typical_loss) - decibels(best.score.typical_loss);
+    std::erase_if(best.repairs, [&](const Repair& earlier) { return earlier.name == name; });
+    best.repairs.push_back({name, gain, gain > 0});
+    if (gain > 0) std::tie(best.draft, best.score) = std::pair(std::move(draft), std::move(score));
+    return gain > 0;
   };
-  if (method == Method::automatic) {
-    best.kept.equalized =
-        offer("ranges and equalization", apply_repairs(evidence, int8, {.balanced = true, .equalized = true}));
-    best.kept.balanced = best.kept.equalized || offer("ranges", apply_repairs(evidence, int8, {.balanced = true}));
+  const auto rounded = [&](Draft draft, bool compensate) {
+    round_draft(evidence, draft, compensate);
+    return draft;
+  };
+  Kept& kept = best.kept;
+  const char* equalization = "ranges and equalization";
+  const Draft equalized = method == Method::automatic ? balanced_draft(evidence, int8, true) : Draft{};
+  best.terms = equalized.terms;
+  if (method == Method::automatic) kept.equalized = offer(equalization, rounded(equalized, false));
+  kept.compensated = offer("weight rounding", rounded(best.draft, true));
+  if (method == Method::automatic && !kept.equalized) {
+    // Equalization moves error into the weights, and may pay only once they are rounded well.
+    kept.equalized = offer(equalization, rounded(equalized, true));
+    kept.compensated |= kept.equalized;
+    kept.balanced =
+        !kept.equalized && offer("ranges", rounded(balanced_draft(evidence, int8, false), kept.compensated));
   }
+  kept.balanced |= kept.equalized;
   Draft draft = best.draft;
-  round_draft(evidence, draft, true);
-  best.kept.compensated = offer("weight rounding", std::move(draft));
-  draft = best.draft;
   correct_biases(evidence, draft);
-  best.kept.corrected = offer("bias correction", std::move(draft));
+  kept.corrected = offer("bias correction", std::move(draft));
   return best;
 }
 

@@ -17,7 +17,8 @@ struct Repaired {
   Draft draft;
   Kept kept;
   std::vector<Repair> repairs;
-  double loss = 0;  // in FP32 around the INT8 layers
+  Score score;              // in FP32 around the INT8 layers
+  std::vector<Term> terms;  // of the equalized draft, kept or not
 };
 
 // With a `method`, that alone sets the ranges.

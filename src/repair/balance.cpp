@@ -111,7 +111,9 @@ Problem pose(const Evidence& evidence, const std::vector<Site>& sites, const Flo
   tie_floors(p, evidence, sites, flow, equalize && p.symmetric && tune("FLOOR", 1));
   for (size_t i = 0; i < sites.size(); ++i) {
     if (sites[i].exact) continue;
-    for (const auto& [harm, id] : std::views::zip(channel_harms(evidence, sites[i]), flow.sites[i].ids)) {
+    std::vector<bool> scalable;
+    for (const int id : flow.sites[i].ids) scalable.push_back(equalize && flow.gain[id] != 0);
+    for (const auto& [harm, id] : std::views::zip(channel_harms(evidence, sites[i], scalable), flow.sites[i].ids)) {
       const int offset = equalize ? flow.offset[id] : 0;
       p.members.push_back({harm, i, p.group_of[i], equalize ? flow.gain[id] : 0, flow.floor[offset] ? 0 : offset,
                            flow.inverse[id], p.floor_site[offset] >= 0, flow.ceilings[i]});

@@ -28,7 +28,13 @@ std::vector<Site> with_bridges(const Evidence& evidence, const std::vector<Site>
   const Model& model = evidence.subject.model;
   const Index index(model.graph);
   std::vector<Site> sites;
+  std::vector<size_t> places;
   for (size_t i = 0; i < plain.size(); ++i) {
+    places.push_back(sites.size());
+    if (plain[i].whole) {
+      sites.push_back(plain[i]);
+      continue;
+    }
     Site served = plain[i];
     served.uses.clear();
     served.owners.clear();
@@ -37,7 +43,9 @@ std::vector<Site> with_bridges(const Evidence& evidence, const std::vector<Site>
       const Layer& layer = evidence.layers[owner];
       const bool keys = use.input == 1 && plain[i].uses.size() == 1 && use.node == layer.node &&
                         are_attention_scores(model, index, evidence.subject.survey, *use.node);
-      Site& into = use.node == layer.node && (layer.layout || keys) && !layer.nested ? served : rest;
+      const bool serves = use.node == layer.node && (layer.layout || keys) && !layer.nested;
+      // Readers without padding can share a floor from a site of their own.
+      Site& into = serves && (wanted(i).affine || (layer.layout && is_padded(model, *use.node))) ? served : rest;
       into.uses.push_back(use);
       into.owners.push_back(owner);
     }
@@ -52,7 +60,7 @@ std::vector<Site> with_bridges(const Evidence& evidence, const std::vector<Site>
       sites.back().branches = wanted(i).branches;
     if (bridged && !rest.uses.empty()) sites.push_back(rest);
   }
-  for (size_t i = 0; i < sites.size(); ++i) sites[i].tie = i;
+  for (size_t i = 0; i < sites.size(); ++i) sites[i].tie = sites[i].whole ? places[sites[i].tie] : i;
   return sites;
 }
 
@@ -73,8 +81,11 @@ Trial try_everywhere(const Evidence& evidence, const std::vector<Site>& plain, c
   for (size_t i = 0; i < sites.size(); ++i) {
     Outcome& outcome = trial[sites[i].tensor];
     outcome.harm += result.site_harm[i];
-    for (const auto& [use, owner] : std::views::zip(sites[i].uses, sites[i].owners))
-      outcome.harm += use.node == evidence.layers[owner].node ? result.weight_harm[owner] : 0;
+    for (const size_t owner : sites[i].owners)
+      outcome.harm += evidence.layers[owner].node->inputs[0] == sites[i].tensor &&
+                              std::ranges::contains(sites[i].uses, evidence.layers[owner].node, &Index::Use::node)
+                          ? result.weight_harm[owner]
+                          : 0;
     Shape shape = subject.survey.at(sites[i].tensor).shape;
     const Ints pads = sites[i].pad ? *fixed_padding(subject.model, *sites[i].uses[0].node) : Ints{};
     for (size_t k = 0; k < pads.size(); ++k) shape[2 + k % (pads.size() / 2)] += pads[k];
@@ -86,19 +97,15 @@ Trial try_everywhere(const Evidence& evidence, const std::vector<Site>& plain, c
 }
 
 // For each site, the index of its bridge. Each step is the one that gains most for the elements that it adds.
-std::vector<size_t> spend(const std::vector<Site>& sites, const std::vector<Trial>& trials, double allowance) {
-  std::vector<std::vector<Outcome>> outcomes(sites.size());
-  double total = 0;
-  for (size_t i = 0; i < sites.size(); ++i) {
-    for (const Trial& trial : trials) outcomes[i].push_back(trial.at(sites[i].tensor));
-    total += outcomes[i][0].harm;
-  }
-  std::vector<size_t> chosen(sites.size());
+// Steps end where all of the allowance, spent at that rate, would remove less than `least_gain` of the loss.
+std::vector<size_t> spend(const std::vector<std::vector<Outcome>>& outcomes, double total, double allowance,
+                          double least_gain) {
+  std::vector<size_t> chosen(outcomes.size());
   for (const double whole = allowance;;) {
     std::pair<size_t, size_t> best;
-    double best_rate = tune("RATE", 0.02) * total / whole;  // below this, all of the allowance would gain under 0.1 dB
-    for (size_t i = 0; i < sites.size(); ++i) {
-      for (size_t k = 1; k < trials.size(); ++k) {
+    double best_rate = least_gain * total / whole;
+    for (size_t i = 0; i < outcomes.size(); ++i) {
+      for (size_t k = 1; k < outcomes[i].size(); ++k) {
         const double gain = outcomes[i][chosen[i]].harm - outcomes[i][k].harm,
                      price = outcomes[i][k].elements - outcomes[i][chosen[i]].elements;
         if (price > 0 && price <= allowance && gain > total / 1000 && gain / price > best_rate)
@@ -139,6 +146,58 @@ std::set<const Node*> harmful_skips(const Evidence& evidence, const std::vector<
   return harmful;
 }
 
+double total_of(const std::vector<Site>& sites, const Trial& trial) {
+  return std::ranges::fold_left(sites, 0.0,
+                                [&](double sum, const Site& site) { return sum + trial.at(site.tensor).harm; });
+}
+
+double written_by(const Evidence& evidence, const Layer& layer) {
+  return layer.multiply_adds > 0 ? element_count(evidence.subject.survey.at(layer.node->outputs[0]).shape) : 0;
+}
+
+using Place = std::function<std::vector<Site>(const std::set<const Node*>& exits)>;
+
+// ONNX Runtime rounds a Conv's result before its SiLU, where no gain is free. For some, leaving the integers there
+// pays.
+std::set<const Node*> harmful_activations(const Evidence& evidence, const Place& place, const WeightHarms& weights,
+                                          double written) {
+  const Subject& subject = evidence.subject;
+  const std::vector<Site> plain = place({});
+  const Flow flow = trace_flow(subject.model, subject.survey, evidence.layers, plain);
+  std::set<const Node*> candidates;
+  for (const auto& [site, label] : std::views::zip(plain, flow.sites)) {
+    const Layer& layer = evidence.layers[site.owners[0]];
+    const bool pinned = std::ranges::all_of(label.ids, [&](int id) { return flow.gain[id] == 0; });
+    if (site.whole && site.tensor == layer.result() && site.owners.size() == 1 && pinned && !layer.nested)
+      candidates.insert(layer.node);
+  }
+  if (candidates.empty()) return {};
+  std::array<Trial, 2> trials;
+  parallel_for(subject.runtime, "equalizing", 2, [&](size_t k) {
+    trials[k] = try_everywhere(evidence, k == 0 ? plain : place(candidates), weights, {.affine = k == 1});
+  });
+  // A layer is charged for the sites between it and the next. One that is gone has mostly moved further on.
+  std::vector outcomes(evidence.layers.size(), std::vector<Outcome>(2));
+  for (const Site& site : plain) {
+    const Layer& layer = evidence.layers[site.owners[0]];
+    if (!site.whole || !candidates.contains(layer.node)) continue;
+    std::vector<Outcome>& own = outcomes[site.owners[0]];
+    const bool is_gate = site.least == 0 && site.most == 1;
+    own[0].harm += trials[0].at(site.tensor).harm;
+    own[1].harm += trials[1].contains(site.tensor) ? trials[1].at(site.tensor).harm
+                   : is_gate                       ? 0
+                                                   : trials[0].at(site.tensor).harm;
+    own[1].elements = written_by(evidence, layer);
+  }
+  std::set<const Node*> harmful;
+  for (const auto& [layer, chosen] : std::views::zip(
+           evidence.layers,
+           spend(outcomes, total_of(plain, trials[0]), tune("EXIT", 0.15) * written, tune("EXITRATE", 0.2)))) {
+    if (chosen == 1) harmful.insert(layer.node);
+  }
+  return harmful;
+}
+
 }  // namespace
 
 std::vector<double> harm_by_use(const Evidence& evidence, const Site& site, const Label& label, const Balance& balance,
@@ -157,11 +216,16 @@ std::vector<double> harm_by_use(const Evidence& evidence, const Site& site, cons
 
 std::vector<Site> bridged_sites(const Evidence& evidence, const Choice& int8, const WeightHarms& weights) {
   const Subject& subject = evidence.subject;
-  const auto place = [&](const std::set<const Node*>& float_skips) {
-    return place_sites(subject.model, subject.survey, evidence.layers, int8, evidence.target, float_skips);
+  const auto place = [&](const std::set<const Node*>& exits) {
+    return place_sites(subject.model, subject.survey, evidence.layers, int8, evidence.target, exits);
   };
-  const std::vector<Site> plain = place(harmful_skips(evidence, place({}), weights));
-  std::vector<Bridge> bridges{{}, {.affine = true}, {.pad = true}, {.affine = true, .pad = true}};
+  double written = 0;
+  for (const Layer& layer : evidence.layers) written += written_by(evidence, layer);
+  const bool on_cpu = evidence.target == Target::onnxruntime;
+  const std::vector<Site> plain = place(on_cpu ? harmful_activations(evidence, place, weights, written)
+                                               : harmful_skips(evidence, place({}), weights));
+  std::vector<Bridge> bridges{{}, {.affine = true}};
+  if (!on_cpu) bridges.append_range(std::array<Bridge, 2>{{{.pad = true}, {.affine = true, .pad = true}}});
   std::vector<Trial> trials;
   const auto try_new_bridges = [&] {
     const size_t first = trials.size();
@@ -172,8 +236,7 @@ std::vector<Site> bridged_sites(const Evidence& evidence, const Choice& int8, co
   try_new_bridges();
   // Where a bridge behind a Concat would gain much, one on some of its inputs may gain nearly as much for less.
   const Index index(subject.model.graph);
-  double total = 0;
-  for (const Site& site : plain) total += trials[0].at(site.tensor).harm;
+  const double total = total_of(plain, trials[0]);
   size_t branches = 0;
   for (const Site& site : plain) {
     if (trials[0].at(site.tensor).harm - trials[1].at(site.tensor).harm > total / 20)
@@ -183,10 +246,14 @@ std::vector<Site> bridged_sites(const Evidence& evidence, const Choice& int8, co
     if (std::popcount(bits) <= 2) bridges.push_back({.branches = bits});
   }
   try_new_bridges();
-  double written = 0;
-  for (const Layer& layer : evidence.layers)
-    written += layer.multiply_adds > 0 ? element_count(subject.survey.at(layer.node->outputs[0]).shape) : 0;
-  const std::vector<size_t> chosen = spend(plain, trials, tune("ALLOW", 0.14) * written);
+  std::vector<std::vector<Outcome>> outcomes(plain.size());
+  for (size_t i = 0; i < plain.size(); ++i) {
+    for (const Trial& trial : trials) outcomes[i].push_back(trial.at(plain[i].tensor));
+  }
+  double allowance = 0.145 * written;
+  for (const auto& [use, label] : trace_flow(subject.model, subject.survey, evidence.layers, plain).branches)
+    allowance -= element_count(subject.survey.at(use.node->inputs[use.input]).shape);
+  const std::vector<size_t> chosen = spend(outcomes, total, allowance, on_cpu ? 0.1 : 0.02);
   return with_bridges(evidence, plain, [&](size_t i) { return bridges[chosen[i]]; });
 }
 

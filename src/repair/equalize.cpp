@@ -159,7 +159,9 @@ Equalized equalize(const Evidence& evidence, const std::vector<Site>& sites, con
   Equalized result = unequalized(evidence.subject.model, evidence.layers);
   Applier a{flow, balance, Rewriter(result.model)};
   std::unordered_map<const Node*, const Label*> bridged;
+  std::unordered_map<std::string, const Label*> undone;
   for (size_t i = 0; i < sites.size(); ++i) {
+    if (sites[i].undone) undone[sites[i].tensor] = &flow.sites[i];
     if (sites[i].affine || sites[i].pad) add_bridge(a, sites[i], flow.sites[i]);
     for (const Index::Use& use : sites[i].affine ? std::span(sites[i].uses) : std::span<const Index::Use>())
       bridged[use.node] = &flow.sites[i];
@@ -175,6 +177,11 @@ Equalized equalize(const Evidence& evidence, const std::vector<Site>& sites, con
       const auto& [add, other] = sum->second;
       std::ranges::transform(a.of(add->outputs[0], to).offset, a.of(add->inputs[other], to).offset,
                              result.outputs[i].offset.begin(), std::minus{});
+    }
+    if (const auto site = undone.find(layer.result()); site != undone.end() && scales(a.of(*site->second, to))) {
+      const std::string scaled = result.renamed[layer.result()] = a.rewriter.editor.fresh(layer.result() + "_scaled");
+      add_affine(a, scaled, result.outputs[i] = a.of(*site->second, to), pinned_label(to));
+      a.added.back().outputs[0] = std::exchange(a.rewriter[layer.node].outputs[0], scaled);
     }
     adapt_layer(a, layer, result.inputs[i], result.outputs[i]);
   }

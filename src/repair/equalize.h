@@ -14,6 +14,7 @@ struct Equalized {
   Model model;
   // For each layer with a layout, by channel: what it now reads and writes, in terms of what it did.
   std::vector<Transform> inputs, outputs;
+  std::map<std::string, std::string> renamed;  // the tensors of `undone` sites, which now end at their Mul
 };
 
 Equalized equalize(const Evidence& evidence, const std::vector<Site>& sites, const Flow& flow, const Balance& balance);

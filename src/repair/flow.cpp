@@ -72,6 +72,10 @@ struct Tracer {
     return pinned_label(channels);
   }
 
+  bool is_whole(const std::string& tensor) const {
+    return sites_on.contains(tensor) && sites[sites_on.at(tensor)[0]].whole;
+  }
+
   const Site* site_for(const Node& node, size_t input) const {
     const auto found = sites_on.find(node.inputs[input]);
     if (found == sites_on.end()) return nullptr;
@@ -109,6 +113,7 @@ struct Tracer {
       for (const size_t i : found->second) {
         flow.sites[i] = sites[i].affine ? bridge(defined, layers.contains(sites[i].uses[0].node)) : defined;
         if (sites[i].pad) floor(defined);
+        if (sites[i].undone) defined = pinned_label(pin_offsets(defined).shape);
       }
     }
     flow.labels[tensor] = std::move(defined);
@@ -205,7 +210,10 @@ std::optional<Label> trace_concat(Tracer& t, const Node& node) {
     const size_t i = parts.size();
     parts.push_back(t.label(input));
     sizes.push_back(t.shape(input)[axis]);
-    if (i < 4 && (bridged >> i & 1) != 0) {
+    // A few channels of another sort, such as a flow among features, get a bridge unasked: it costs next to nothing.
+    const bool few = axis == 1 && 32 * sizes[i] <= t.shape(node.outputs[0])[axis] && t.flow.labels.contains(input) &&
+                     !t.has_free_gain(parts[i]) && !t.is_whole(input);
+    if (few || (i < 4 && (bridged >> i & 1) != 0)) {
       parts[i] = t.bridge(t.fitted(parts[i], along(parts[i].shape.size(), axis, sizes[i])), true);
       t.flow.branches.emplace_back(Index::Use{&node, i}, parts[i]);
     }

@@ -22,9 +22,10 @@ struct Pooled {
   }
 };
 
-// `centre` and `bound` are negated for the lower side, as the reach is.
-Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const Pooled& pooled, float bound,
-             double weight) {
+// `centre` and `bound` are negated for the lower side, as the reach is. `between` is the share of the variance that
+// lies between runs: where it is high, a run is one draw, however many values it has.
+Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const Pooled& pooled, double between,
+             float bound, double weight) {
   const double runs = stats.runs, positions = std::max(1.0, stats.positions / runs), usual = reach.sum / runs;
   const size_t known = std::min<size_t>(stats.runs, reach.top.size());
   const double top = reach.top[0], last = reach.top[known - 1];
@@ -36,9 +37,12 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const
       (std::reduce(reach.top.begin(), reach.top.begin() + known) - known * last) / std::max<size_t>(known - 1, 1);
   // Where tails are heavy, a channel that was quiet may yet fire like the others.
   const double quiet = (0.01 + tune("DEAD", 0.5) * std::pow(pooled.spread, 2) / std::sqrt(runs)) * pooled.reach;
-  gap = tail.hard ? 0
-                  : std::max({gap, tune("OWN", 0.25) * (top - usual),
-                              (0.02 + tune("MINGAP", 0.25) * pooled.spread) * (top - centre), quiet});
+  gap = tail.hard
+            ? 0
+            : std::max({gap, tune("OWN", 0.25) * (top - usual),
+                        (0.02 + 0.25 * pooled.spread + std::min(1.5, tune("BETWEEN", 200) * between / square(runs))) *
+                            (top - centre),
+                        quiet});
   const std::array extremes{top + tune("GAP", 1.5) * gap, top, last, std::min(usual, last)};
   const std::array chances{tune("CHANCE", 0.5) / runs, 1 / runs, (known - 1) / runs, (runs - known) / runs};
   for (size_t i = 0; i < Tail::points; ++i) {
@@ -49,6 +53,43 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const
   tail.decay = (top == last && tail.hard ? 0.003 : tune("DECAY", 1) / std::log(positions + 2)) *
                (std::max(usual - centre, gap) + 1e-20);
   return tail;
+}
+
+// The tails guess how many values pass an edge, and the histogram knows it for the tensor as a whole: this is its
+// clipped energy over theirs, well inside the extreme.
+double tail_correction(const std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const std::vector<Bin>& bins,
+                       double runs) {
+  const double sign = side == &ChannelHarm::up ? 1 : -1,
+               edge = tune("EDGE", 0.6) * sign * (sign > 0 ? bins.back() : bins.front()).value;
+  double guessed = 0, seen = 0;
+  for (const ChannelHarm& harm : harms) {
+    Tail tail = harm.*side;
+    tail.weight = 1;
+    tail.chance[0] = 0;
+    guessed += tail.harm(edge);
+  }
+  for (const Bin& bin : bins) seen += bin.count * square(std::max(sign * bin.value - edge, 0.0)) / runs;
+  return edge > 0 && guessed > 0 ? std::clamp(seen / guessed, 0.1, 30.0) : 1;
+}
+
+// Other data wakes channels that these samples left quiet, the more likely the fewer they were. A channel that can be
+// scaled up therefore keeps room for values that would give it a share of the mean effect, up to what the tensor has
+// had.
+void leave_room(std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const ChannelStats& stats,
+                const Influence& influence, const std::vector<bool>& scalable, float bound) {
+  const double sign = side == &ChannelHarm::up ? 1 : -1, share = tune("ROOM", 200) / square(stats.runs);
+  double effect = 0, widest = 0;
+  for (size_t c = 0; c < harms.size(); ++c) {
+    const double reach = (harms[c].*side).extreme[1] - sign * stats.mean(c);
+    effect += influence.all[c] * square(reach) / harms.size();
+    widest = std::max(widest, reach);
+  }
+  for (size_t c = 0; c < harms.size(); ++c) {
+    Tail& tail = harms[c].*side;
+    const double room = std::min(widest * tune("TYP", 1), std::sqrt(share * effect / (influence.all[c] + 1e-60)));
+    if (scalable[c] && !tail.hard)
+      tail.extreme[0] = std::clamp<float>(sign * stats.mean(c) + room, tail.extreme[0], bound);
+  }
 }
 
 }  // namespace
@@ -73,7 +114,7 @@ Influence influence_on(const Evidence& evidence, const Site& site, const Node* r
   return total;
 }
 
-std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& site) {
+std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& site, const std::vector<bool>& scalable) {
   const ChannelStats& stats = evidence.tensors.at(site.tensor).stats;
   const Influence influence = influence_on(evidence, site);
   const size_t count = stats.channels.size();
@@ -91,10 +132,20 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
   for (size_t c = 0; c < count; ++c) {
     // A few probes can miss a channel's effect, so none counts as having no influence.
     const double prior = 1e-4 * mean + 1e-30, usual = (influence.all[c] + prior) * stats.runs / stats.positions;
-    const auto weight = [&](double tail) { return std::max(tune("KAPPA", 4) * std::max(tail, usual), 1e-36); };
-    harms.push_back({(influence.nonzero[c] + prior) / 12,
-                     tail_of(stats.channels[c].up, stats, stats.mean(c), up, site.most, weight(influence.up[c])),
-                     tail_of(stats.channels[c].down, stats, -stats.mean(c), down, -least, weight(influence.down[c]))});
+    const double between = std::clamp(
+        (stats.channels[c].means_squared / stats.positions - square(stats.mean(c))) / (stats.variance(c) + 1e-60), 0.0,
+        1.0);
+    const auto weight = [&](double tail) { return std::max(tune("KAPPA", 1) * std::max(tail, usual), 1e-36); };
+    harms.push_back(
+        {(influence.nonzero[c] + prior) / 12,
+         tail_of(stats.channels[c].up, stats, stats.mean(c), up, between, site.most, weight(influence.up[c])),
+         tail_of(stats.channels[c].down, stats, -stats.mean(c), down, between, -least, weight(influence.down[c]))});
+  }
+  const std::vector<Bin> bins = evidence.tensors.at(site.tensor).histogram.bins();
+  for (const auto& [side, bound] : {std::pair(&ChannelHarm::up, site.most), {&ChannelHarm::down, -least}}) {
+    const double correction = tail_correction(harms, side, bins, stats.runs);
+    for (ChannelHarm& harm : harms) (harm.*side).weight *= correction;
+    leave_room(harms, side, stats, influence, scalable, bound);
   }
   return harms;
 }
@@ -131,7 +182,7 @@ std::vector<WeightHarm> weight_harms(const Evidence& evidence, size_t index) {
   const ChannelStats& stats = evidence.tensors.at(layer.node->inputs[0]).stats;
   const int64_t stride = (layout.outputs + 127) / 128;
   // Compensated rounding leaves about this share of the error.
-  const double scale = tune("WF", 1) * layout.taps / (12 * 127 * 127);
+  const double scale = tune("WF", 2) * layout.taps / (12 * 127 * 127);
   std::vector<WeightHarm> harms;
   for (int64_t group = 0; group < layout.groups; ++group) {
     WeightHarm& harm = harms.emplace_back(group * layout.inputs);

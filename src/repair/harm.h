@@ -35,7 +35,7 @@ struct ChannelHarm {
 
 // Of all the site's readers together, or of one.
 Influence influence_on(const Evidence& evidence, const Site& site, const Node* reader = nullptr);
-std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& site);
+std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& site, const std::vector<bool>& scalable);
 
 // Of one group of a layer.
 struct WeightHarm {

@@ -55,6 +55,7 @@ Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view st
   const Model model = with_half_rounding(with_outputs(candidate, measured_tensors(subject_)));
   const Session session(model, subject_.runtime, kernels);
   std::vector<Difference> totals(views.size());
+  double roots = 0;
   for_each_sample(subject_.samples, samples_, subject_.runtime, stage, [&](size_t place, const Sample& sample) {
     const std::vector<Tensor> outputs = session.run(conformed(sample, model));
     std::vector<Difference> differences;
@@ -69,11 +70,18 @@ Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view st
       }
       differences.push_back(difference_of(views[i], make_tensor(stored.shape, std::move(values)), outputs[i]));
     }
-    return [&totals, differences] {
-      for (size_t i = 0; i < totals.size(); ++i) totals[i].add(differences[i]);
+    return [&, differences]() mutable {
+      double loss = 0;
+      for (size_t i = 0; i < totals.size(); ++i) {
+        totals[i].add(differences[i]);
+        for (const auto& [group, signal] : std::views::zip(differences[i].groups, views[i].signals))
+          group.signal = signal;
+        loss += loss_of(views[i], differences[i]);
+      }
+      roots += std::pow(loss, 0.25) / samples_.size();
     };
   });
-  Score result;
+  Score result{.typical_loss = std::pow(roots, 4)};
   for (size_t i = 0; i < views.size(); ++i) {
     result.outputs.push_back(fidelity_of(views[i], totals[i]));
     result.loss += loss_of(views[i], totals[i]);

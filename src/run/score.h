@@ -11,6 +11,9 @@ namespace tare {
 struct Score {
   std::vector<Fidelity> outputs;  // one for each view
   double loss = 0;                // the sum of their relative errors
+  // A mean of the samples' losses, of the power 1/4. One sample on the edge of a decision can make most of `loss`, so
+  // this tells two candidates apart far more surely.
+  double typical_loss = 0;
 };
 
 class Scorer {

@@ -72,6 +72,7 @@ void ChannelStats::add(const Moments& moments) {
     add_extreme(channels[c].down, -moments.low[c]);
     channels[c].sum += moments.sum[c];
     channels[c].squares += moments.squares[c];
+    channels[c].means_squared += 1.0 * moments.sum[c] * moments.sum[c] / moments.positions;
   }
   ++runs;
   positions += moments.positions;

@@ -39,6 +39,7 @@ struct Reach {
 struct Channel {
   Reach up, down;
   double sum = 0, squares = 0;
+  double means_squared = 0;  // the part of `squares` that each run's own mean makes
 };
 
 struct ChannelStats {

@@ -104,7 +104,8 @@ bool as_classes(OutputView& view, Examples examples, const OutputOrigin& origin)
 bool as_detections(OutputView& view, Examples examples, const OutputOrigin& origin) {
   const Shape& shape = examples[0].shape;
   const int width = static_cast<int>(shape[view.axis]);
-  if (shape.size() < 2 || width < 5 || (!origin.stated && examples[0].size() / width < 32)) return false;
+  if (shape.size() < 2 || width < 5 || (!origin.stated && (origin.from_layer || examples[0].size() / width < 32)))
+    return false;
   const ChannelStats stats = stats_along(examples, view.axis);
   std::vector<int> scores;
   for (int c = 0; c < width; ++c) {

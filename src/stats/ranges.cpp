@@ -49,6 +49,22 @@ float least_error(const Bins& side, float peak, float other, double levels, doub
   return peak;
 }
 
+// Few values understate a range. Beyond the largest of n, a share exp(-h / b) / n lies more than h further out, where b
+// is the mean excess of the top few; this is the h at which clipping those costs as much as the coarser step.
+float headroom(const Bins& side, double step, double levels, double rounded, double clip_weight) {
+  constexpr double top = 8;
+  double count = 0, sum = 0;
+  for (const Bin& bin : side) {
+    if (count + bin.count > top) {
+      const double b = (sum - count * bin.value) / top;
+      return b * std::log(std::max(1.0, 12 * clip_weight * b * levels / (rounded * step)));
+    }
+    count += bin.count;
+    sum += bin.count * bin.value;
+  }
+  return 0;
+}
+
 // Spreads the bins, which widen with their value, over equal ones.
 std::vector<double> linear_bins(const Bins& side, float peak, size_t size) {
   std::vector<double> counts(size);
@@ -99,11 +115,14 @@ Range choose_range(const Histogram& histogram, Method method, bool symmetric) {
   const double clip_weight = method == Method::mse ? 1 : tune("CLIPW", 4), rounded = total_of(magnitudes);
   const auto limit = [&](const Bins& side, float own, float other, double levels) {
     if (method == Method::percentile) return percentile(side, total_of(bins));
-    return least_error(side, own, other, levels, rounded, clip_weight);
+    const float best = least_error(side, own, other, levels, rounded, clip_weight);
+    if (method == Method::mse || best < own) return best;
+    return best + std::min(best / 2, headroom(side, (best + other) / levels, levels, rounded, clip_weight));
   };
   if (symmetric || method == Method::entropy) {
     const float both = method == Method::entropy ? least_divergence(magnitudes, peak) : limit(magnitudes, peak, 0, 127);
-    return both > 0 ? Range{std::max(low, -both), std::min(high, both)} : Range{low, high};
+    const float growth = std::max(1.F, both / peak);
+    return both > 0 ? Range{std::max(low * growth, -both), std::min(high * growth, both)} : Range{low, high};
   }
   const float up = limit(side_of(bins, 1), high, -low, 255), down = limit(side_of(bins, -1), -low, up, 255);
   return up + down > 0 ? Range{-down, up} : Range{low, high};

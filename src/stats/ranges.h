@@ -10,7 +10,8 @@ struct Range {
   float low = 0, high = 0;
 };
 
-// The result holds zero and lies within the values seen. A symmetric grid will span its larger side both ways.
+// The result holds zero. Only `automatic` goes beyond the values seen, if they are few. A symmetric grid will span its
+// larger side both ways.
 Range choose_range(const Histogram& histogram, Method method, bool symmetric);
 
 }  // namespace tare

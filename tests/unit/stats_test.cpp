@@ -1,0 +1,188 @@
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+#include "net.h"
+#include "repair/label.h"
+#include "stats/channels.h"
+#include "stats/error_measure.h"
+#include "stats/ranges.h"
+
+namespace tare {
+namespace {
+
+void on_every_instruction_set(const std::function<void()>& test) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    SCOPED_TRACE(hwy::TargetName(target));
+    test();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+const std::vector<std::pair<Shape, Shape>> layouts{{{2, 5, 7, 9}, {1, 5, 1, 1}},   {{3, 41, 19}, {1, 1, 19}},
+                                                   {{2, 3, 5, 17}, {1, 3, 1, 17}}, {{2, 3, 4, 33}, {1, 3, 4, 1}},
+                                                   {{1, 6, 1, 1}, {1, 6, 1, 1}},   {{131}, {}}};
+
+Histogram histogram_of(const Tensor& tensor) {
+  const auto [low, high] = std::ranges::minmax(tensor.values());
+  Histogram histogram;
+  histogram.add(sketch_of(tensor.values(), low, high));
+  return histogram;
+}
+
+Tensor changed(const Tensor& tensor, const std::function<float(size_t, float)>& change) {
+  std::vector<float> values = to_vector<float>(tensor);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = change(i, values[i]);
+  return make_tensor(tensor.shape, std::move(values));
+}
+
+// [1, boxes, 4 + 1 + 8]: pixels, objectness that is mostly low, and class scores that are not.
+Tensor detections(Net& net) {
+  return changed(net.noise({1, 200, 13}), [](size_t i, float x) {
+    return i % 13 < 4 ? 300 + 100 * x : 1 / (1 + std::exp(i % 13 == 4 ? 4 - 2 * x : -x));
+  });
+}
+
+OutputView view_of(const Tensor& tensor, const OutputOrigin& origin) {
+  OutputView view = recognize_output("y", std::span(&tensor, 1), origin);
+  measure_signals(view, std::span(&tensor, 1));
+  return view;
+}
+
+}  // namespace
+
+TEST(Kernels, MomentsMatchANaiveLoop) {
+  on_every_instruction_set([] {
+    for (const auto& [shape, channels] : layouts) {
+      const Tensor x = Net().noise(shape);
+      const Moments got = moments_of(x, channels);
+      std::vector<std::vector<float>> own(element_count(channels));
+      for (const auto [i, c] : std::views::enumerate(broadcast_indices(channels, shape)))
+        own[c].push_back(x.values()[i]);
+      for (size_t c = 0; c < own.size(); ++c) {
+        EXPECT_EQ(got.low[c], std::ranges::min(own[c]));
+        EXPECT_EQ(got.high[c], std::ranges::max(own[c]));
+        EXPECT_NEAR(got.sum[c], std::accumulate(own[c].begin(), own[c].end(), 0.0), 1e-3);
+        EXPECT_NEAR(got.squares[c], std::inner_product(own[c].begin(), own[c].end(), own[c].begin(), 0.0), 1e-3);
+      }
+    }
+  });
+}
+
+TEST(Kernels, GradientMomentsMatchANaiveLoop) {
+  on_every_instruction_set([] {
+    for (const auto& [shape, channels] : layouts) {
+      Net net;
+      const Tensor x = changed(net.noise(shape), [](size_t i, float value) { return i % 3 == 0 ? 0 : value; });
+      const Tensor g = net.noise(shape), centre = net.noise(channels), up = net.noise(channels),
+                   down = net.noise(channels);
+      std::array<std::vector<float>, 6> got, want;
+      std::array<float*, 6> into{};
+      want.fill(std::vector<float>(element_count(channels)));
+      got = want;
+      std::ranges::transform(got, into.begin(), [](auto& sums) { return sums.data(); });
+      const TailScales scales{centre.values().data(), up.values().data(), down.values().data()};
+      for_each_block(shape, channels, [&](const Block& block) {
+        add_gradient_moments(x.values().data(), g.values().data(), scales, block, into);
+      });
+      for (const auto [i, c] : std::views::enumerate(broadcast_indices(channels, shape))) {
+        const float away = x.values()[i] - scales.centre[c], squared = std::pow(g.values()[i], 2);
+        const float u = std::pow(std::max(away, 0.F) * scales.up[c], 4),
+                    d = std::pow(std::min(away, 0.F) * scales.down[c], 4);
+        const std::array terms{squared, x.values()[i] == 0 ? 0 : squared, squared * u, u, squared * d, d};
+        for (size_t k = 0; k < 6; ++k) want[k][c] += terms[k];
+      }
+      for (size_t k = 0; k < 6; ++k)
+        EXPECT_LT(relative_error(make_tensor(channels, want[k]), make_tensor(channels, got[k])), 1e-5);
+    }
+  });
+}
+
+TEST(Kernels, CopyOutsideAndExponentiateMatchNaiveLoops) {
+  on_every_instruction_set([] {
+    const Tensor x = Net().noise({1003});
+    std::vector<float> got(1003), want, powers = to_vector<float>(x);
+    got.resize(copy_outside(x.values(), -1.5, 2, got.data()));
+    std::ranges::copy_if(x.values(), std::back_inserter(want), [](float value) { return value < -1.5 || value > 2; });
+    EXPECT_EQ(got, want);
+    exponentiate(powers);
+    EXPECT_LT(
+        relative_error(changed(x, [](size_t, float value) { return std::exp(value); }), make_tensor(x.shape, powers)),
+        1e-6);
+  });
+}
+
+TEST(Ranges, EachMethodFindsWhatTheoryGivesForANormalDistribution) {
+  const Tensor x = Net().noise({2'000'000});
+  const Histogram histogram = histogram_of(x);
+  const auto reach = [&](Method method) { return choose_range(histogram, method, true).high; };
+  EXPECT_EQ(reach(Method::minmax), std::ranges::max(x.values()));
+  EXPECT_NEAR(reach(Method::percentile), 4.42, 0.1);
+  EXPECT_NEAR(reach(Method::mse), 3.92, 0.1);
+  EXPECT_GT(reach(Method::automatic), reach(Method::mse));
+}
+
+TEST(Ranges, OnlyMinMaxFollowsALoneOutlier) {
+  const Histogram histogram =
+      histogram_of(changed(Net().noise({1'000'000}), [](size_t i, float x) { return i == 77 ? 30 : x; }));
+  EXPECT_EQ(choose_range(histogram, Method::minmax, true).high, 30);
+  for (const Method method : {Method::percentile, Method::entropy, Method::mse}) {
+    EXPECT_LT(choose_range(histogram, method, true).high, 20);
+    EXPECT_GT(choose_range(histogram, method, true).high, 2);
+  }
+}
+
+TEST(Ranges, FewValuesGetHeadroomUnlessTheyAreBounded) {
+  const Tensor x = Net().noise({500});
+  EXPECT_GT(choose_range(histogram_of(x), Method::automatic, false).high, 1.1 * std::ranges::max(x.values()));
+  const Range bounded = choose_range(histogram_of(changed(x, [](size_t, float v) { return std::clamp(v, 0.F, 1.F); })),
+                                     Method::automatic, false);
+  EXPECT_EQ(bounded.low, 0);
+  EXPECT_EQ(bounded.high, 1);
+}
+
+TEST(Outputs, LostScoresAreNotHiddenByBoxes) {
+  Net net;
+  const Tensor want = detections(net), got = changed(want, [](size_t i, float x) { return i % 13 < 4 ? x : 0; });
+  const OutputView view = view_of(want, {});
+  const Fidelity fidelity = fidelity_of(view, difference_of(view, want, got));
+  EXPECT_EQ(view.objectness, 4);
+  EXPECT_GT(fidelity.raw_sqnr_db, 40);
+  EXPECT_LT(fidelity.sqnr_db, 1);
+  EXPECT_EQ(fidelity.agreement, 0);
+}
+
+TEST(Outputs, AColourCastIsMeasuredInLevels) {
+  const Tensor want = Net().noise({1, 3, 16, 16}, 0.05F, 0.5F);
+  const OutputView view = view_of(want, {.input_shapes = {{1, 3, 8, 8}}});
+  const Tensor got = changed(want, [](size_t i, float x) { return i / 256 == 1 ? x - 3 / 255.F : x; });
+  const Fidelity fidelity = fidelity_of(view, difference_of(view, want, got));
+  EXPECT_NEAR(fidelity.channel_shift.at(1), -3, 1e-3);
+  EXPECT_NEAR(*fidelity.psnr_db, 10 * std::log10(255 * 255 / 3.0), 1e-2);
+}
+
+TEST(Outputs, ARandomGradientEstimatesTheLossOfEveryKind) {
+  Net net;
+  const std::vector<std::tuple<OutputKind, Tensor, OutputOrigin>> outputs{
+      {OutputKind::image, net.noise({1, 3, 16, 16}, 60, 128), {.input_shapes = {{1, 3, 8, 8}}}},
+      {OutputKind::classes, net.noise({8, 100}, 5), {.from_layer = true}},
+      {OutputKind::detections, detections(net), {}},
+      {OutputKind::other, net.noise({8, 100}, 5), {}}};
+  for (const auto& [kind, want, origin] : outputs) {
+    const OutputView view = view_of(want, origin);
+    ASSERT_EQ(view.kind, kind);
+    const Tensor error = net.noise(want.shape, 2e-3F);
+    double estimate = 0;
+    for (int seed = 0; seed < 400; ++seed) {
+      const Tensor gradient = random_gradient(view, want, seed);
+      estimate +=
+          std::pow(std::inner_product(error.values().begin(), error.values().end(), gradient.values().begin(), 0.0),
+                   2) /
+          400;
+    }
+    const Tensor got = changed(want, [&](size_t i, float x) { return x + error.values()[i]; });
+    EXPECT_NEAR(decibels(estimate), decibels(loss_of(view, difference_of(view, want, got))), 1) << kind_name(kind);
+  }
+}
+
+}  // namespace tare

@@ -21,8 +21,8 @@ struct Placer {
   const Survey& survey;
   const std::vector<Layer>& layers;
   const Index index{model.graph};
-  std::vector<const Node*> nodes;  // in running order
-  std::unordered_map<const Node*, size_t> int8;
+  std::vector<const Node*> nodes;                     // in running order
+  std::unordered_map<const Node*, size_t> all, int8;  // layers, with their index
   std::vector<Site> sites;
   std::unordered_map<std::string, size_t> site_of;
 
@@ -31,6 +31,8 @@ struct Placer {
     return seen != survey.end() && seen->second.type == DType::f32 && seen->second.finite &&
            !seen->second.shape.empty() && element_count(seen->second.shape) > 0;
   }
+
+  bool is_int8(std::optional<size_t> layer) const { return layer && int8.contains(layers[*layer].node); }
 
   Site& site(const std::string& tensor) {
     const auto [entry, added] = site_of.try_emplace(tensor, sites.size());
@@ -51,11 +53,11 @@ struct Placer {
     at.owners = std::move(owners);
   }
 
-  // The INT8 convolution whose result reaches this tensor through nothing but an activation function.
+  // The convolution whose result reaches this tensor through nothing but an activation function.
   std::optional<size_t> convolution_before(const std::string& tensor, int hops = 4) const {
     const Node* node = index.producer(tensor);
     if (node == nullptr || hops == 0) return {};
-    if (node->is_any({"Conv", "ConvTranspose"}) && int8.contains(node)) return int8.at(node);
+    if (node->is_any({"Conv", "ConvTranspose"})) return all.at(node);
     if (!node->is_any({"Relu", "LeakyRelu", "PRelu", "Clip", "HardSwish", "Mul", "Div", "Mish", "Elu", "Tanh"}))
       return {};
     const auto first = convolution_before(node->inputs[0], hops - 1);
@@ -103,15 +105,17 @@ void place_for_tensorrt(Placer& p, const std::set<const Node*>& exits) {
       p.add_factors(node);
     } else if (averages(*node) && just_before.contains(node) && p.is_activation(node->inputs[0])) {
       const auto before = p.convolution_before(node->inputs[0]);
-      if (before && p.index.sole_reader(node->inputs[0]) == node) p.add_use(node, 0, *before);
+      if (p.is_int8(before) && p.index.sole_reader(node->inputs[0]) == node) p.add_use(node, 0, *before);
     } else if (node->is("Add") && before_layer.contains(node) && !coordinates.contains(node) && !exits.contains(node)) {
       const std::string &a = node->inputs[0], &b = node->inputs[1];
       if (!p.is_activation(a) || !p.is_activation(b) || p.survey.at(a).shape != p.survey.at(b).shape) continue;
-      // The branch is the convolution that only this Add reads; of two, the later one.
+      // The branch is the convolution that only this Add reads; of two, the later one. That must not depend on the
+      // choice, or a smaller choice would have a site that was never observed.
       const auto branch = [&](const std::string& x) {
         return p.index.sole_reader(x) == node ? p.convolution_before(x) : std::nullopt;
       };
-      if (const auto later = std::max(branch(a), branch(b))) p.add_use(node, later == branch(a) ? 1 : 0, *later);
+      if (const auto later = std::max(branch(a), branch(b)); p.is_int8(later))
+        p.add_use(node, later == branch(a) ? 1 : 0, *later);
     }
   }
 }
@@ -194,6 +198,7 @@ std::vector<Site> place_sites(const Model& model, const Survey& survey, const st
   Placer placer{model, survey, layers};
   for_each_node(model.graph, [&](const Node& node) { placer.nodes.push_back(&node); });
   for (size_t i = 0; i < layers.size(); ++i) {
+    placer.all[layers[i].node] = i;
     if (int8[i]) placer.int8[layers[i].node] = i;
   }
   if (target == Target::onnxruntime) {

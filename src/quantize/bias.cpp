@@ -26,13 +26,13 @@ Model with_hooks(const Evidence& evidence, Model model) {
 }
 
 // Writes the hook's result, and returns what it added to each channel.
-std::vector<float> match_means(const Tensor& value, const Shape& channels, std::span<const float> means,
+std::vector<float> match_means(const Tensor& value, const Shape& channels, const Means& means,
                                const Transform& transform) {
   const std::span<float> result = hook_result(value.shape);
-  const Moments moments = moments_of(value, channels);
-  std::vector<float> shifts(moments.sum.size());
-  for (size_t c = 0; c < means.size(); ++c) {
-    const float shift = transform.gain[c] * (means[c] - transform.offset[c]) - moments.sum[c] / moments.positions;
+  const std::vector<float> own = weighted_means(value, channels, means.saliency);
+  std::vector<float> shifts(element_count(channels));
+  for (size_t c = 0; c < own.size(); ++c) {
+    const float shift = transform.gain[c] * (means.values[c] - transform.offset[c]) - own[c];
     shifts[c] = std::isfinite(shift) ? shift : 0;
   }
   for_each_block(value.shape, channels, [&](const Block& block) {

@@ -71,15 +71,14 @@ Watched watch_site(const Observed& observed, const Node* reader) {
   return watched;
 }
 
-// For a site, the sums of `add_gradient_moments`. For a layer: squared gradients, the squared sum of them, and means.
+// For a site, the sums of `add_gradient_moments`. For a layer: squared gradients, and their squared sum.
 void add_sums(Sums& sums, const Watched& watched, const Tensor& value, const Tensor& gradient) {
   for (auto& sum : sums) sum.resize(element_count(watched.channels));
   if (watched.layer) {
-    const Moments of_gradient = moments_of(gradient, watched.channels), of_value = moments_of(value, watched.channels);
-    for (size_t c = 0; c < of_value.sum.size(); ++c) {
+    const Moments of_gradient = moments_of(gradient, watched.channels);
+    for (size_t c = 0; c < of_gradient.sum.size(); ++c) {
       sums[0][c] += of_gradient.squares[c];
       sums[1][c] += of_gradient.sum[c] * of_gradient.sum[c];
-      sums[2][c] = of_value.sum[c] / of_value.positions;
     }
     return;
   }
@@ -192,15 +191,19 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
                       return gradients;
                     };
                     probe.run(sample, seed, [&](size_t id, const Tensor& value, const Tensor& gradient) {
-                      if (value.size() > 0) add_sums(sums[id], watched[id], value, gradient);
+                      if (value.size() == 0) return;
+                      add_sums(sums[id], watched[id], value, gradient);
+                      if (!watched[id].layer) return;
+                      Means& means = evidence.of_layers[*watched[id].layer].means[place];
+                      means.saliency = saliency_of(gradient, watched[id].channels);
+                      means.values = weighted_means(value, watched[id].channels, means.saliency);
                     });
-                    return [&, place, sums = std::move(sums)] {
+                    return [&, sums = std::move(sums)] {
                       for (size_t id = 0; id < sums.size(); ++id) {
                         for (size_t k = 0; k < sums[id].size(); ++k) {
                           for (size_t c = 0; c < sums[id][k].size(); ++c)
                             watched[id].totals[k][c] += std::isfinite(sums[id][k][c]) ? sums[id][k][c] : 0;
                         }
-                        if (watched[id].layer) evidence.of_layers[*watched[id].layer].means[place] = sums[id][2];
                       }
                     };
                   });

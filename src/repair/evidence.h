@@ -6,6 +6,7 @@
 #include "run/subject.h"
 #include "stats/channels.h"
 #include "stats/histogram.h"
+#include "stats/saliency.h"
 #include "verdict/observation.h"
 
 namespace tare {
@@ -23,10 +24,15 @@ struct Influence {
   std::vector<double> up, down;      // of one value near the channel's extremes
 };
 
+struct Means {
+  Saliency saliency;
+  std::vector<float> values;  // for each output channel
+};
+
 struct LayerEvidence {
   Gram gram;
-  std::vector<double> influence;          // of each output channel
-  std::vector<std::vector<float>> means;  // of each output channel, in each probed sample
+  std::vector<double> influence;  // of each output channel
+  std::vector<Means> means;       // in each probed sample
 };
 
 struct Evidence {

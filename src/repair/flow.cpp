@@ -215,6 +215,9 @@ std::optional<Label> trace_concat(Tracer& t, const Node& node) {
                      !t.has_free_gain(parts[i]) && !t.is_whole(input);
     if (few || (i < 4 && (bridged >> i & 1) != 0)) {
       parts[i] = t.bridge(t.fitted(parts[i], along(parts[i].shape.size(), axis, sizes[i])), true);
+      // They are components of one quantity, so what one has reached any may.
+      for (const int id : few ? t.pin_offsets(parts[i]).ids : std::vector<int>{})
+        unite(t.flow.gain, id, parts[i].ids[0]);
       t.flow.branches.emplace_back(Index::Use{&node, i}, parts[i]);
     }
     if (shape) shape = joint_shape(*shape, parts.back().shape);

@@ -135,7 +135,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
     const double between = std::clamp(
         (stats.channels[c].means_squared / stats.positions - square(stats.mean(c))) / (stats.variance(c) + 1e-60), 0.0,
         1.0);
-    const auto weight = [&](double tail) { return std::max(tune("KAPPA", 1) * std::max(tail, usual), 1e-36); };
+    const auto weight = [&](double tail) { return std::max(std::max(tail, usual), 1e-36); };
     harms.push_back(
         {(influence.nonzero[c] + prior) / 12,
          tail_of(stats.channels[c].up, stats, stats.mean(c), up, between, site.most, weight(influence.up[c])),
@@ -144,8 +144,14 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
   const std::vector<Bin> bins = evidence.tensors.at(site.tensor).histogram.bins();
   for (const auto& [side, bound] : {std::pair(&ChannelHarm::up, site.most), {&ChannelHarm::down, -least}}) {
     const double correction = tail_correction(harms, side, bins, stats.runs);
-    for (ChannelHarm& harm : harms) (harm.*side).weight *= correction;
+    // A channel with a range of its own is clipped in every run, not only where the whole tensor is at its extreme.
+    for (size_t c = 0; c < count; ++c)
+      (harms[c].*side).weight *=
+          scalable[c] ? tune("FREE", 3) * std::max(correction, 1.0) : tune("PINNED", 0.5) * correction;
     leave_room(harms, side, stats, influence, scalable, bound);
+    for (ChannelHarm& harm : site.pad ? std::span(harms) : std::span<ChannelHarm>()) {
+      for (float& extreme : (harm.*side).extreme) extreme = std::max(extreme, 0.F);  // the padding is in every run
+    }
   }
   return harms;
 }

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <csignal>
 
@@ -7,6 +8,9 @@
 int main(int argc, char** argv) {
   using namespace tare::cli;
   std::signal(SIGXFSZ, SIG_IGN);  // a file-size limit then fails the write, like a full disk
+  // Every sample allocates the same large buffers, which are quicker to reuse than to get from the kernel again.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
   CLI::App app("Makes a float ONNX model INT8/FP16 for TensorRT or ONNX Runtime, within an accuracy budget.", "tare");
   app.set_version_flag("--version", TARE_VERSION);
   app.require_subcommand(1);

@@ -13,7 +13,7 @@ struct LayerTime {
   double in_float = 0, in_int8 = 0;
 };
 
-// From a model fitted to kernels timed with AVX-512 VNNI, so that the result is the same on any machine.
+// From a model fitted to kernels timed on an AMD EPYC with AVX2, so that the result is the same on any machine.
 std::vector<LayerTime> estimate_times(const Subject& subject, const std::vector<Layer>& layers);
 // Runs each distinct chosen layer alone, both ways.
 std::vector<LayerTime> measure_times(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8);

@@ -18,7 +18,7 @@ std::vector<Limit> default_limits(size_t output, OutputKind kind) {
     case OutputKind::classes:
       return {{output, Of::sqnr, tune("CLS", 21)}};
     case OutputKind::detections:
-      return {{output, Of::sqnr, tune("DET", 21)}};
+      return {{output, Of::sqnr, 22.5}};
     default:
       return {{output, Of::sqnr, 25}};
   }

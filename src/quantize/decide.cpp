@@ -63,7 +63,7 @@ bool suspects_half(const Bench& bench, const Candidate& candidate, const Repaire
   const double db = decibels(candidate.score.loss);
   if (!any_int8(candidate.int8)) return db < half_goal_db || candidate.shortfall > 0;
   // Any change rounds the activations anew, which alone moves the error by a dB or two.
-  return repaired.repairs.empty() ? db < 0
+  return repaired.repairs.empty() ? !std::isfinite(candidate.score.loss) || db < -20
                                   : db < half_goal_db && candidate.score.typical_loss > 2 * repaired.score.typical_loss;
 }
 

@@ -83,8 +83,10 @@ QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& asked)
   const std::vector<fs::path> read = check_outputs(original, samples.data, options);
   // TensorRT 8.5 lacks opset 17's LayerNormalization, and TensorRT 10 misreads opset 20's GridSample.
   const int opset = options.target == Target::tensorrt ? 19 : options.target == Target::tensorrt_8 ? 16 : 0;
-  Subject subject = open_subject(original, source.path, std::move(samples),
-                                 {opset, options.fast ? 2U : 4U, options.output_kinds}, options.runtime);
+  // One sample shows shapes and types. Recognizing the outputs matters only where a budget decides.
+  const size_t surveyed = !options.fast ? 4 : dictates_precision(options) ? 1 : 3;
+  Subject subject =
+      open_subject(original, source.path, std::move(samples), {opset, surveyed, options.output_kinds}, options.runtime);
   std::vector<Limit> limits = is_given(options.data) ? limits_of(options.budget, subject.views) : std::vector<Limit>{};
 
   Evidence evidence{subject, options.target, list_layers(subject.model, subject.survey, options.target)};

@@ -28,6 +28,7 @@ struct Tracer {
   std::unordered_map<std::string, std::vector<size_t>> sites_on;
   Flow flow{.gain = {0}, .offset = {0}};
   std::vector<int> floors;
+  std::unordered_set<int> siblings;  // components of one quantity, which keep one gain even across a bridge
   std::vector<std::pair<int, int>> reciprocals;
 
   const Shape& shape(const std::string& tensor) const { return *shape_of(model, survey, tensor); }
@@ -96,6 +97,11 @@ struct Tracer {
   Label bridge(const Label& from, bool scales) {
     if (!scales) return shifted(from);
     const Label result = fresh(from.shape);
+    for (size_t i = 1; i < from.ids.size(); ++i) {
+      if (!siblings.contains(from.ids[i]) || !siblings.contains(from.ids[i - 1])) continue;
+      unite(flow.gain, result.ids[i], result.ids[i - 1]);
+      for (const size_t k : {i - 1, i}) unite(flow.offset, result.ids[k], 0);
+    }
     if (from.shape.size() >= 2 && from.shape[1] == element_count(from.shape)) return result;
     pin_offsets(from);
     return pin_offsets(result);
@@ -211,14 +217,15 @@ std::optional<Label> trace_concat(Tracer& t, const Node& node) {
     parts.push_back(t.label(input));
     sizes.push_back(t.shape(input)[axis]);
     // A few channels of another sort, such as a flow among features, get a bridge unasked: it costs next to nothing.
-    const bool few = axis == 1 && 32 * sizes[i] <= t.shape(node.outputs[0])[axis] && t.flow.labels.contains(input) &&
-                     !t.has_free_gain(parts[i]) && !t.is_whole(input);
-    if (few || (i < 4 && (bridged >> i & 1) != 0)) {
+    const bool few = axis == 1 && 32 * sizes[i] <= t.shape(node.outputs[0])[axis] && t.flow.labels.contains(input);
+    if ((few && !t.has_free_gain(parts[i]) && !t.is_whole(input)) || (i < 4 && (bridged >> i & 1) != 0)) {
       parts[i] = t.bridge(t.fitted(parts[i], along(parts[i].shape.size(), axis, sizes[i])), true);
-      // They are components of one quantity, so what one has reached any may.
-      for (const int id : few ? t.pin_offsets(parts[i]).ids : std::vector<int>{})
-        unite(t.flow.gain, id, parts[i].ids[0]);
       t.flow.branches.emplace_back(Index::Use{&node, i}, parts[i]);
+    }
+    // They are components of one quantity, so what one has reached any may.
+    for (const int id : few ? t.pin_offsets(parts[i]).ids : std::vector<int>{}) {
+      unite(t.flow.gain, id, parts[i].ids[0]);
+      if (id != 0) t.siblings.insert(id);
     }
     if (shape) shape = joint_shape(*shape, parts.back().shape);
   }

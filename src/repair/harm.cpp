@@ -128,6 +128,8 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
   // A tensor that never went below zero has a reason not to.
   const bool positive = std::ranges::all_of(stats.channels, [](const Channel& c) { return c.down.top[0] <= 0; });
   const float least = positive ? std::max(site.least, 0.F) : site.least;
+  // What is rare in a handful of samples may be the rule in other data.
+  const double wariness = 1 + std::pow(32.0 / stats.runs, 3);
   std::vector<ChannelHarm> harms;
   for (size_t c = 0; c < count; ++c) {
     // A few probes can miss a channel's effect, so none counts as having no influence.
@@ -135,7 +137,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
     const double between = std::clamp(
         (stats.channels[c].means_squared / stats.positions - square(stats.mean(c))) / (stats.variance(c) + 1e-60), 0.0,
         1.0);
-    const auto weight = [&](double tail) { return std::max(std::max(tail, usual), 1e-36); };
+    const auto weight = [&](double tail) { return std::max(wariness * std::max(tail, usual), 1e-36); };
     harms.push_back(
         {(influence.nonzero[c] + prior) / 12,
          tail_of(stats.channels[c].up, stats, stats.mean(c), up, between, site.most, weight(influence.up[c])),

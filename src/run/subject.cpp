@@ -73,7 +73,9 @@ const Node* maker_of(const Model& model, const Index& index, const std::string& 
   return passes ? maker_of(model, index, node->inputs[0]) : node;
 }
 
-void expect_same(const Subject& subject, std::span<const Tensor> before, std::span<const Tensor> after, bool half) {
+void expect_same(const Subject& subject, const Model& original, std::span<const Tensor> before,
+                 std::span<const Tensor> after) {
+  const bool half = std::ranges::contains(original.constants | std::views::values, DType::f16, &Tensor::type);
   bool random = false;
   for_each_node(subject.model.graph, [&](const Node& node) {
     random |= node.op.starts_with("Random") || node.is_any({"Bernoulli", "Multinomial"});
@@ -116,22 +118,25 @@ std::vector<std::vector<Tensor>> survey_samples(Subject& subject, const Model& o
       fail("{}: {}. If it has custom operators, give --ops-library.", subject.path.string(), problem.what());
     }
   });
-  const bool half = std::ranges::contains(original.constants | std::views::values, DType::f16, &Tensor::type);
   std::vector<std::vector<Tensor>> examples;
-  std::span<const size_t> rest = first_of(subject.samples.fit, 8 * count);
+  std::span<const size_t> rest = first_of(subject.samples.fit, 32);
   for (; !rest.empty() && !saw_all_layers(subject); rest = rest.subspan(first_of(rest, count).size())) {
-    const bool unchecked = examples.empty();
-    for_each_sample(subject.samples, first_of(rest, count), subject.runtime, "surveying",
-                    [&](size_t place, const Sample& sample) -> Merge {
-                      Survey seen;
-                      const auto outputs = surveyor->run(sample, seen);
-                      if (unchecked && (place == 0 || subject.samples.data.size < 2))
-                        expect_same(subject, before->run(sample), outputs, half);
-                      return [&, seen = std::move(seen), outputs] {
-                        merge(subject.survey, seen);
-                        if (examples.size() < count) examples.push_back(outputs);
-                      };
-                    });
+    // Until the two have been compared, the original runs the first sample too, on a thread of its own.
+    std::vector<size_t> indices(before ? 1 : 0, rest[0]);
+    indices.append_range(first_of(rest, count));
+    std::optional<std::vector<Tensor>> expected;
+    const auto run = [&, checking = before.has_value()](size_t place, const Sample& sample) -> Merge {
+      if (checking && place == 0) return [&, outputs = before->run(sample)] { expected = outputs; };
+      Survey seen;
+      const auto outputs = surveyor->run(sample, seen);
+      return [&, seen = std::move(seen), outputs] {
+        if (expected) expect_same(subject, original, *std::exchange(expected, {}), outputs);
+        merge(subject.survey, seen);
+        if (examples.size() < count) examples.push_back(outputs);
+      };
+    };
+    for_each_sample(subject.samples, indices, subject.runtime, "surveying", run);
+    if (!subject.samples.skipped->contains(rest[0])) before.reset();
   }
   if (examples.empty()) fail("{}", subject.samples.skipped->begin()->second);
   return examples;

@@ -24,7 +24,7 @@ Observation observe_samples(const Samples& samples, const Runtime& runtime,
 
 Samples draw_samples(Dataset data, std::optional<size_t> count, bool fast) {
   constexpr size_t most_fitted = 1024, most_held = 32;
-  Samples samples = split_samples(std::move(data), count.value_or(most_fitted + most_held), fast ? 10 : 5);
+  Samples samples = split_samples(std::move(data), count.value_or(most_fitted + most_held), fast ? 16 : 5);
   samples.settle = !count;
   return samples;
 }

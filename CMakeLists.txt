@@ -57,7 +57,8 @@ file(GLOB CLI_SOURCES CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tare_cli ${CLI_SOURCES})
 set_target_properties(tare_cli PROPERTIES OUTPUT_NAME tare)
 set_source_files_properties(cli/main.cpp PROPERTIES COMPILE_DEFINITIONS TARE_VERSION="${PROJECT_VERSION}")
-target_compile_options(tare_cli PRIVATE -O0) # only parses arguments, and CLI11 is slow to optimize
+# CLI11 is slow to optimize, but at -O0 its plain copies of std::string would replace those of every library.
+target_compile_options(tare_cli PRIVATE -O1)
 target_precompile_headers(tare_cli PRIVATE <CLI/CLI.hpp> <fmt/format.h>)
 # CLI11's functions are compiled once, instead of in each command's file.
 set(CLI11_PARTS App Argv Config Encoding ExtraValidators Formatter Option Split StringTools TypeTools Validators)

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/tune.h"
 #include "quantize/emit.h"
 
 namespace tare {
@@ -54,22 +53,21 @@ void correct_biases(const Evidence& evidence, Draft& draft) {
   const Subject& subject = evidence.subject;
   const Session session(emit(evidence, draft, with_hooks(evidence, draft.equalized.model)), subject.runtime);
   std::vector<ChannelStats> stats(evidence.layers.size());
-  for_each_sample(subject.samples, first_of(evidence.probed, tune("BIASN", 32)), subject.runtime, "correcting biases",
-                  [&](size_t place, const Sample& sample) {
-                    Shifts shifts(stats.size());
-                    session.run(sample, [&](size_t i, std::span<const Tensor> inputs) {
-                      const Shape channels = output_channels(evidence.layers[i], subject.survey);
-                      shifts[i] = match_means(inputs[0], channels, evidence.of_layers[i].means[place],
-                                              draft.equalized.outputs[i]);
-                      return Tensor{};
-                    });
-                    return [&stats, shifts = std::move(shifts)] {
-                      for (size_t i = 0; i < stats.size(); ++i) {
-                        const Shape shape{std::ssize(shifts[i])};
-                        if (!shifts[i].empty()) stats[i].add(moments_of(make_tensor(shape, shifts[i]), shape));
-                      }
-                    };
-                  });
+  for_each_sample(
+      subject.samples, evidence.probed, subject.runtime, "correcting biases", [&](size_t place, const Sample& sample) {
+        Shifts shifts(stats.size());
+        session.run(sample, [&](size_t i, std::span<const Tensor> inputs) {
+          const Shape channels = output_channels(evidence.layers[i], subject.survey);
+          shifts[i] = match_means(inputs[0], channels, evidence.of_layers[i].means[place], draft.equalized.outputs[i]);
+          return Tensor{};
+        });
+        return [&stats, shifts = std::move(shifts)] {
+          for (size_t i = 0; i < stats.size(); ++i) {
+            const Shape shape{std::ssize(shifts[i])};
+            if (!shifts[i].empty()) stats[i].add(moments_of(make_tensor(shape, shifts[i]), shape));
+          }
+        };
+      });
   for (size_t i = 0; i < stats.size(); ++i) {
     if (stats[i].runs < 2) continue;
     draft.bias_changes[i].resize(stats[i].channels.size());

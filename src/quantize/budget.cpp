@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/tune.h"
 
 namespace tare {
 namespace {
@@ -14,9 +13,9 @@ using Of = Limit::Of;
 std::vector<Limit> default_limits(size_t output, OutputKind kind) {
   switch (kind) {
     case OutputKind::image:
-      return {{output, Of::psnr, tune("PSNR", 46)}, {output, Of::colour_cast, 0.4}};
+      return {{output, Of::psnr, 46.0}, {output, Of::colour_cast, 0.4}};
     case OutputKind::classes:
-      return {{output, Of::sqnr, tune("CLS", 21)}};
+      return {{output, Of::sqnr, 21.0}};
     case OutputKind::detections:
       return {{output, Of::sqnr, 22.5}};
     default:

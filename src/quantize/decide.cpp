@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/tune.h"
 #include "data/noise.h"
 #include "half/mend.h"
 #include "plan/speed.h"
@@ -113,12 +112,7 @@ Outcome decide(Evidence& evidence, Bench& bench, Names reasons) {
   if (searching) {
     found = search(d.ladder, start, std::move(found.candidate), [&](size_t rung) {
       const Choice chosen = d.choice(rung);
-      const Candidate candidate =
-          evaluate_and_mend(bench, {apply_repairs(evidence, chosen, any_int8(chosen) ? repaired.kept : Kept{})});
-      if (tune("DEBUG", 0))
-        fmt::print(stderr, "[{:.2f} p{:.1f} r{:.1f} s{:.1f}]", share_of(evidence.layers, chosen),
-                   decibels(d.ladder[rung].harm), decibels(candidate.score.loss), candidate.shortfall);
-      return candidate;
+      return evaluate_and_mend(bench, {apply_repairs(evidence, chosen, any_int8(chosen) ? repaired.kept : Kept{})});
     });
     d.add_slow_reasons(choice_at(d.allowed, d.ladder, found.rung));
     for (const size_t rung : found.losses | std::views::keys)

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/tune.h"
-
 namespace tare {
 namespace {
 

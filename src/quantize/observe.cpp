@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/tune.h"
 #include "repair/flow.h"
 #include "sensitivity/probe.h"
 #include "stats/error_measure.h"
@@ -159,7 +158,7 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
     }
   }
   const size_t fit = subject.samples.fit.size();
-  evidence.probed.assign_range(first_of(subject.samples.fit, std::clamp<size_t>(fit * tune("PROBES", 0.4), 8, 32)));
+  evidence.probed.assign_range(first_of(subject.samples.fit, std::clamp<size_t>(fit * 0.4, 8, 32)));
   for (size_t i = 0; i < evidence.layers.size(); ++i) {
     if (!evidence.layers[i].layout || !evidence.layers[i].barrier.empty()) continue;
     watches.push_back({evidence.layers[i].result()});
@@ -214,7 +213,7 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
       continue;
     }
     // A weight's error repeats at every position, so part of it adds up as the gradients do, not as their squares.
-    const double coherent = tune("RHO", 0.2);
+    const double coherent = 0.2;
     for (const auto [squares, sum] : std::views::zip(watched[id].totals[0], watched[id].totals[1]))
       evidence.of_layers[*watched[id].layer].influence.push_back(std::lerp(squares, sum, coherent) / runs);
   }

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/tune.h"
-
 namespace tare {
 namespace {
 
@@ -108,7 +106,7 @@ Problem pose(const Evidence& evidence, const std::vector<Site>& sites, const Flo
   p.gains.resize(flow.gain.size());
   p.offsets.resize(flow.gain.size());
   for (const Site& site : sites) p.group_of.push_back(site.tie);
-  tie_floors(p, evidence, sites, flow, equalize && p.symmetric && tune("FLOOR", 1));
+  tie_floors(p, evidence, sites, flow, equalize && p.symmetric);
   for (size_t i = 0; i < sites.size(); ++i) {
     if (sites[i].exact) continue;
     std::vector<bool> scalable;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/tune.h"
-
 namespace tare {
 namespace {
 
@@ -190,9 +188,8 @@ std::set<const Node*> harmful_activations(const Evidence& evidence, const Place&
     own[1].elements = written_by(evidence, layer);
   }
   std::set<const Node*> harmful;
-  for (const auto& [layer, chosen] : std::views::zip(
-           evidence.layers,
-           spend(outcomes, total_of(plain, trials[0]), tune("EXIT", 0.15) * written, tune("EXITRATE", 0.2)))) {
+  for (const auto& [layer, chosen] :
+       std::views::zip(evidence.layers, spend(outcomes, total_of(plain, trials[0]), 0.15 * written, 0.2))) {
     if (chosen == 1) harmful.insert(layer.node);
   }
   return harmful;

@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <random>
 
-#include "base/tune.h"
-
 namespace tare {
 namespace {
 
@@ -54,7 +52,7 @@ std::vector<float> draw_patches(const Layer& layer, const Shape& weight, const T
   const int64_t channels = layout.groups * layout.inputs, positions = input.size() / channels;
   const int64_t plane =
       element_count(std::span(input.shape).subspan(input_channel_axis(*layer.node, input.shape.size()) + 1));
-  const int64_t wanted = std::clamp<int64_t>(6 * layout.row_size(), 512, 4096) * tune("ROWS", 1);
+  const int64_t wanted = std::clamp<int64_t>(6 * layout.row_size(), 512, 4096);
   const int64_t rows = std::min<int64_t>(positions, (wanted + samples - 1) / samples);
   std::mt19937_64 random(seed);
   std::vector<Ints> places;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/tune.h"
-
 namespace tare {
 namespace {
 
@@ -36,22 +34,21 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const
   double gap =
       (std::reduce(reach.top.begin(), reach.top.begin() + known) - known * last) / std::max<size_t>(known - 1, 1);
   // Where tails are heavy, a channel that was quiet may yet fire like the others.
-  const double quiet = (0.01 + tune("DEAD", 0.5) * std::pow(pooled.spread, 2) / std::sqrt(runs)) * pooled.reach;
+  const double quiet = (0.01 + 0.5 * std::pow(pooled.spread, 2) / std::sqrt(runs)) * pooled.reach;
   gap = tail.hard
             ? 0
-            : std::max({gap, tune("OWN", 0.25) * (top - usual),
-                        (0.02 + 0.25 * pooled.spread + std::min(1.5, tune("BETWEEN", 200) * between / square(runs))) *
-                            (top - centre),
+            : std::max({gap, 0.25 * (top - usual),
+                        (0.02 + 0.25 * pooled.spread + std::min(1.5, 200.0 * between / square(runs))) * (top - centre),
                         quiet});
-  const std::array extremes{top + tune("GAP", 1.5) * gap, top, last, std::min(usual, last)};
-  const std::array chances{tune("CHANCE", 0.5) / runs, 1 / runs, (known - 1) / runs, (runs - known) / runs};
+  const std::array extremes{top + 1.5 * gap, top, last, std::min(usual, last)};
+  const std::array chances{0.5 / runs, 1 / runs, (known - 1) / runs, (runs - known) / runs};
   for (size_t i = 0; i < Tail::points; ++i) {
     tail.extreme[i] = std::min<float>(extremes[i], bound);
     tail.chance[i] = chances[i];
   }
   // Values pile up at a hard bound.
-  tail.decay = (top == last && tail.hard ? 0.003 : tune("DECAY", 1) / std::log(positions + 2)) *
-               (std::max(usual - centre, gap) + 1e-20);
+  tail.decay =
+      (top == last && tail.hard ? 0.003 : 1.0 / std::log(positions + 2)) * (std::max(usual - centre, gap) + 1e-20);
   return tail;
 }
 
@@ -60,7 +57,7 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const
 double tail_correction(const std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const std::vector<Bin>& bins,
                        double runs) {
   const double sign = side == &ChannelHarm::up ? 1 : -1,
-               edge = tune("EDGE", 0.6) * sign * (sign > 0 ? bins.back() : bins.front()).value;
+               edge = 0.6 * sign * (sign > 0 ? bins.back() : bins.front()).value;
   double guessed = 0, seen = 0;
   for (const ChannelHarm& harm : harms) {
     Tail tail = harm.*side;
@@ -77,7 +74,7 @@ double tail_correction(const std::vector<ChannelHarm>& harms, Tail ChannelHarm::
 // had.
 void leave_room(std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const ChannelStats& stats,
                 const Influence& influence, const std::vector<bool>& scalable, float bound) {
-  const double sign = side == &ChannelHarm::up ? 1 : -1, share = tune("ROOM", 200) / square(stats.runs);
+  const double sign = side == &ChannelHarm::up ? 1 : -1, share = 200.0 / square(stats.runs);
   double effect = 0, widest = 0;
   for (size_t c = 0; c < harms.size(); ++c) {
     const double reach = (harms[c].*side).extreme[1] - sign * stats.mean(c);
@@ -86,7 +83,7 @@ void leave_room(std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const
   }
   for (size_t c = 0; c < harms.size(); ++c) {
     Tail& tail = harms[c].*side;
-    const double room = std::min(widest * tune("TYP", 1), std::sqrt(share * effect / (influence.all[c] + 1e-60)));
+    const double room = std::min(widest, std::sqrt(share * effect / (influence.all[c] + 1e-60)));
     if (scalable[c] && !tail.hard)
       tail.extreme[0] = std::clamp<float>(sign * stats.mean(c) + room, tail.extreme[0], bound);
   }
@@ -148,8 +145,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
     const double correction = tail_correction(harms, side, bins, stats.runs);
     // A channel with a range of its own is clipped in every run, not only where the whole tensor is at its extreme.
     for (size_t c = 0; c < count; ++c)
-      (harms[c].*side).weight *=
-          scalable[c] ? tune("FREE", 3) * std::max(correction, 1.0) : tune("PINNED", 0.5) * correction;
+      (harms[c].*side).weight *= scalable[c] ? 3.0 * std::max(correction, 1.0) : 0.5 * correction;
     leave_room(harms, side, stats, influence, scalable, bound);
     for (ChannelHarm& harm : site.pad ? std::span(harms) : std::span<ChannelHarm>()) {
       for (float& extreme : (harm.*side).extreme) extreme = std::max(extreme, 0.F);  // the padding is in every run
@@ -189,8 +185,8 @@ std::vector<WeightHarm> weight_harms(const Evidence& evidence, size_t index) {
   const std::vector<float> weights = to_rows(layout, evidence.subject.model.constant(*layer.node, 1)->values());
   const ChannelStats& stats = evidence.tensors.at(layer.node->inputs[0]).stats;
   const int64_t stride = (layout.outputs + 127) / 128;
-  // Compensated rounding leaves about this share of the error.
-  const double scale = tune("WF", 2) * layout.taps / (12 * 127 * 127);
+  // Measured errors of weights are about twice what independent roundings would give, even once compensated.
+  const double scale = 2.0 * layout.taps / (12 * 127 * 127);
   std::vector<WeightHarm> harms;
   for (int64_t group = 0; group < layout.groups; ++group) {
     WeightHarm& harm = harms.emplace_back(group * layout.inputs);

@@ -6,8 +6,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/tune.h"
-
 namespace tare {
 namespace {
 
@@ -24,7 +22,7 @@ float largest(std::span<const float> values) {
 // For each column of a row, the one that shares its 16-bit sum, or -1. The kernels order columns by tap, then channel.
 std::vector<int> partners_of(const RoundingJob& job) {
   const WeightLayout& layout = *job.layer.layout;
-  if (job.target != Target::onnxruntime || (layout.inputs == 1 && layout.outputs == 1) || !tune("PAIR", 1)) return {};
+  if (job.target != Target::onnxruntime || (layout.inputs == 1 && layout.outputs == 1)) return {};
   std::vector<int> partners(layout.row_size(), -1);
   const auto column = [&](int64_t k) { return static_cast<int>(k % layout.inputs * layout.taps + k / layout.inputs); };
   for (int64_t k = 0; k + 1 < layout.row_size(); k += 2) {
@@ -65,13 +63,12 @@ Factor factorize(const RoundingJob& job, const Gram::Part& part, const Floats& g
   Factor factor{std::views::iota(part.first, part.first + size) | std::ranges::to<std::vector>(), Floats(size * size)};
   std::ranges::stable_sort(factor.order, {}, [&](size_t i) { return moment(i, i); });
   // Few patches show correlations that are not there.
-  const float trust = 1 - std::max<float>(tune("DAMP", 0.002),
-                                          tune("SHRINK", 0.1) * size / (tune("SHRINK", 0.1) * size + job.gram->rows));
+  const float trust = 1 - std::max(0.002F, size / (size + 10.F * job.gram->rows));
   const float step = job.input_step;
   for (int i = 0; i < size; ++i) {
     for (int j = 0; j < i; ++j) factor.lower[i * size + j] = trust * moment(factor.order[i], factor.order[j]);
     const float variance = std::max(moment(factor.order[i], factor.order[i]), 0.F);
-    factor.noise.push_back(tune("WIENER", 0.5) * std::min(step * step, variance / 4) / 12);
+    factor.noise.push_back(0.5 * std::min(step * step, variance / 4) / 12);
     factor.lower[i * size + i] = variance + factor.noise[i] + 0.05F * step * step;
   }
   blasint n = size, failed = 0;

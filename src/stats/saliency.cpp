@@ -6,7 +6,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/tune.h"
 #include "stats/channels.h"
 
 namespace tare {
@@ -24,7 +23,7 @@ Saliency saliency_of(const Tensor& gradient, const Shape& channels) {
   });
   for (float& size : sizes) size = std::isfinite(size) ? std::sqrt(size) : 0;
   // Capped, so that a few positions cannot decide the mean.
-  const float cap = tune("CAP", 4) * std::reduce(sizes.begin(), sizes.end()) / sizes.size();
+  const float cap = 4.0 * std::reduce(sizes.begin(), sizes.end()) / sizes.size();
   Saliency saliency(sizes.size(), 1);
   if (cap > 0)
     std::ranges::transform(sizes, saliency.begin(),

@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "repair/flow.h"
-#include "sensitivity/probe.h"
-#include "stats/error_measure.h"
+#include "sensitivity/seeds.h"
 #include "stats/settling.h"
 
 namespace tare {
@@ -167,45 +166,28 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
   }
   for (Watched& each : watched) each.totals.fill(std::vector<double>(element_count(each.channels)));
 
-  std::vector<OutputView> views;
-  std::ranges::copy_if(subject.views, std::back_inserter(views), [&](const OutputView& view) {
-    const DType type = subject.survey.contains(view.name) ? subject.survey.at(view.name).type : DType::unknown;
-    return type == DType::f32 || type == DType::f16;
-  });
-  // An FP16 output is a Cast of the tensor that has the gradient.
-  const Index index(subject.model.graph);
-  Names outputs;
-  for (const OutputView& view : views) {
-    const Node* cast = subject.survey.at(view.name).type == DType::f16 ? index.producer(view.name) : nullptr;
-    outputs.push_back(cast != nullptr ? cast->inputs[0] : view.name);
-  }
-  const Probe probe(subject.model, subject.survey, outputs, watches, subject.runtime);
-  for_each_sample(subject.samples, evidence.probed, subject.runtime, "probing",
-                  [&](size_t place, const Sample& sample) {
-                    std::vector<Sums> sums(watches.size());
-                    const auto seed = [&](std::span<const Tensor> values) {
-                      std::vector<Tensor> gradients;
-                      for (size_t i = 0; i < values.size(); ++i)
-                        gradients.push_back(random_gradient(views[i], values[i], place << 16 | i));
-                      return gradients;
-                    };
-                    probe.run(sample, seed, [&](size_t id, const Tensor& value, const Tensor& gradient) {
-                      if (value.size() == 0) return;
-                      add_sums(sums[id], watched[id], value, gradient);
-                      if (!watched[id].layer) return;
-                      Means& means = evidence.of_layers[*watched[id].layer].means[place];
-                      means.saliency = saliency_of(gradient, watched[id].channels);
-                      means.values = weighted_means(value, watched[id].channels, means.saliency);
-                    });
-                    return [&, sums = std::move(sums)] {
-                      for (size_t id = 0; id < sums.size(); ++id) {
-                        for (size_t k = 0; k < sums[id].size(); ++k) {
-                          for (size_t c = 0; c < sums[id][k].size(); ++c)
-                            watched[id].totals[k][c] += std::isfinite(sums[id][k][c]) ? sums[id][k][c] : 0;
-                        }
-                      }
-                    };
-                  });
+  const Seeds seeds(subject);
+  const Probe probe(subject.model, subject.survey, seeds.outputs, watches, subject.runtime);
+  for_each_sample(
+      subject.samples, evidence.probed, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
+        std::vector<Sums> sums(watches.size());
+        probe.run(sample, seeds.for_sample(place), [&](size_t id, const Tensor& value, const Tensor& gradient) {
+          if (value.size() == 0) return;
+          add_sums(sums[id], watched[id], value, gradient);
+          if (!watched[id].layer) return;
+          Means& means = evidence.of_layers[*watched[id].layer].means[place];
+          means.saliency = saliency_of(gradient, watched[id].channels);
+          means.values = weighted_means(value, watched[id].channels, means.saliency);
+        });
+        return [&, sums = std::move(sums)] {
+          for (size_t id = 0; id < sums.size(); ++id) {
+            for (size_t k = 0; k < sums[id].size(); ++k) {
+              for (size_t c = 0; c < sums[id][k].size(); ++c)
+                watched[id].totals[k][c] += std::isfinite(sums[id][k][c]) ? sums[id][k][c] : 0;
+            }
+          }
+        };
+      });
   const double runs = count_usable(subject.samples, evidence.probed);
   for (size_t id = 0; id < watches.size(); ++id) {
     if (!watched[id].layer) {

@@ -81,7 +81,9 @@ std::vector<Range> weighed_ranges(const Evidence& evidence, const std::vector<Si
 }  // namespace
 
 void fix_best_ranges(Evidence& evidence, const Scorer& scorer, const std::vector<Site>& open) {
-  if (open.empty()) return;
+  // Until the ranges have settled, the samples say too little about the tails to clip them: new data may well lie
+  // there.
+  if (open.empty() || !evidence.observation.settling.settled) return;
   std::vector<std::vector<Range>> offers{weighed_ranges(evidence, open)};
   for (const Method method : {Method::automatic, Method::entropy, Method::minmax}) {
     std::vector<Range>& ranges = offers.emplace_back();

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compare/measure.h"
-#include "sensitivity/probe.h"
+#include "sensitivity/seeds.h"
 #include "stats/channels.h"
 
 namespace tare {
@@ -40,43 +40,29 @@ Picks pick_samples(const Subject& subject, std::span<const double> losses, size_
   return picks;
 }
 
+Survey survey_clean(const Subject& subject, Model model, const Picks& picks) {
+  tidy(model);
+  const Surveyor surveyor(model, subject.runtime);
+  const bool branches = std::ranges::any_of(model.graph.nodes, [](const Node& node) { return !node.bodies.empty(); });
+  Survey all;
+  for_each_sample(subject.samples, first_of(picks.samples, branches ? most_probes : 1), subject.runtime, "surveying",
+                  [&](size_t, const Sample& sample) {
+                    Survey seen;
+                    surveyor.run(translated(sample, subject.model, model), seen);
+                    return [&all, seen = std::move(seen)] { merge(all, seen); };
+                  });
+  return all;
+}
+
 struct Blamer {
   const Subject& subject;
   const Clean& clean;
-  Names outputs;  // of the clean model, FP32
-  std::vector<const OutputView*> views;
+  const Survey& survey;
+  Seeds seeds;  // with the views under the clean model's names
   Blame blame{std::vector<SourceBlame>(clean.sources.size())};
   double weights_factor = 1;  // on the loss
 
   Sample feed(const Sample& sample) const { return translated(sample, subject.model, clean.model); }
-
-  // All outputs but integers. One in FP16 is taken before its last Cast.
-  void choose_outputs(const Names& partners, const Survey& survey) {
-    const Index index(clean.model.graph);
-    for (size_t i = 0; i < subject.views.size(); ++i) {
-      const auto seen = survey.find(partners[i]);
-      const DType type = seen == survey.end() ? DType::unknown : seen->second.type;
-      const Node* writer = index.producer(partners[i]);
-      if (writer == nullptr || (type != DType::f32 && !(type == DType::f16 && writer->is("Cast")))) continue;
-      outputs.push_back(type == DType::f16 ? writer->inputs[0] : partners[i]);
-      views.push_back(&subject.views[i]);
-    }
-  }
-
-  Survey survey(const Picks& picks) const {
-    Model lean = clean.model;
-    tidy(lean);
-    const Surveyor surveyor(lean, subject.runtime);
-    const bool branches = std::ranges::any_of(lean.graph.nodes, [](const Node& node) { return !node.bodies.empty(); });
-    Survey all;
-    for_each_sample(subject.samples, first_of(picks.samples, branches ? most_probes : 1), subject.runtime, "surveying",
-                    [&](size_t, const Sample& sample) {
-                      Survey seen;
-                      surveyor.run(feed(sample), seen);
-                      return [&all, seen = std::move(seen)] { merge(all, seen); };
-                    });
-    return all;
-  }
 
   void add(size_t source, const Tally& tally, const Sketch& sketch, double weight) {
     Tally& sum = blame.sources[source].tally;
@@ -92,7 +78,7 @@ struct Blamer {
     if (!sketch.body.empty() || !sketch.tails.empty()) blame.sources[source].histogram.add(sketch);
   }
 
-  void estimate(const Survey& survey, const Picks& picks, bool histograms) {
+  void estimate(const Picks& picks, bool histograms) {
     std::vector<Watch> watches;
     std::vector<size_t> watched;
     for (size_t i = 0; i < clean.sources.size(); ++i) {
@@ -101,31 +87,24 @@ struct Blamer {
       watches.push_back({clean.sources[i].tensor, {}, clean.sources[i].shown});
       watched.push_back(i);
     }
-    const Probe probe(clean.model, survey, outputs, watches, subject.runtime);
-    for_each_sample(subject.samples, picks.samples, subject.runtime, "probing",
-                    [&](size_t place, const Sample& sample) {
-                      std::vector<Tally> tallies(watches.size());
-                      std::vector<Sketch> sketches(watches.size());
-                      const Seed seed = [&](std::span<const Tensor> values) {
-                        std::vector<Tensor> seeds;
-                        for (size_t i = 0; i < values.size(); ++i)
-                          seeds.push_back(random_gradient(*views[i], values[i], place * values.size() + i));
-                        return seeds;
-                      };
-                      probe.run(feed(sample), seed, [&](size_t i, const Tensor& value, const Tensor& gradient) {
-                        const Source& source = clean.sources[watched[i]];
-                        tallies[i] = tally_error(source, value, gradient);
-                        if (!histograms || source.kind == Source::Kind::weights || source.kind == Source::Kind::half ||
-                            value.size() == 0)
-                          return;
-                        if (const Moments all = moments_of(value); all.finite())
-                          sketches[i] = sketch_of(value.values(), all.low[0], all.high[0]);
-                      });
-                      return [&, place, tallies = std::move(tallies), sketches = std::move(sketches)] {
-                        for (size_t i = 0; i < watched.size(); ++i)
-                          add(watched[i], tallies[i], sketches[i], picks.weights[place]);
-                      };
-                    });
+    const Probe probe(clean.model, survey, seeds.outputs, watches, subject.runtime);
+    for_each_sample(
+        subject.samples, picks.samples, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
+          std::vector<Tally> tallies(watches.size());
+          std::vector<Sketch> sketches(watches.size());
+          probe.run(feed(sample), seeds.for_sample(place), [&](size_t i, const Tensor& value, const Tensor& gradient) {
+            const Source& source = clean.sources[watched[i]];
+            tallies[i] = tally_error(source, value, gradient);
+            if (!histograms || source.kind == Source::Kind::weights || source.kind == Source::Kind::half ||
+                value.size() == 0)
+              return;
+            if (const Moments all = moments_of(value); all.finite())
+              sketches[i] = sketch_of(value.values(), all.low[0], all.high[0]);
+          });
+          return [&, place, tallies = std::move(tallies), sketches = std::move(sketches)] {
+            for (size_t i = 0; i < watched.size(); ++i) add(watched[i], tallies[i], sketches[i], picks.weights[place]);
+          };
+        });
   }
 
   // Where the clean model keeps rounded weights, its own loss is theirs: the estimates only share that out. What
@@ -173,7 +152,7 @@ struct Blamer {
             {"Add", {exact, graph.nodes.back().outputs[0]}, {source.tensor}, {}, editor.fresh("spoil")});
       });
     }
-    return with_outputs(std::move(model), outputs);
+    return with_outputs(std::move(model), seeds.outputs);
   }
 
   std::vector<Tensor> run_alone(const Session& session, const Sample& sample, const std::string& node) const {
@@ -189,8 +168,8 @@ struct Blamer {
 
   double loss_between(std::span<const Tensor> want, std::span<const Tensor> got) const {
     double loss = 0;
-    for (size_t i = 0; i < views.size(); ++i)
-      loss += typical_loss(*views[i], difference_of(*views[i], want[i], got[i]));
+    for (size_t i = 0; i < seeds.views.size(); ++i)
+      loss += typical_loss(seeds.views[i], difference_of(seeds.views[i], want[i], got[i]));
     return loss;
   }
 
@@ -248,16 +227,18 @@ struct Blamer {
 
 Blame find_blame(const Subject& subject, const Clean& clean, const Names& partners, std::span<const double> losses,
                  bool histograms) {
-  Blamer blamer{subject, clean};
   const Picks probed = pick_samples(subject, losses, std::clamp(losses.size() / 8, least_probes, most_probes));
-  const Survey survey = blamer.survey(probed);
-  blamer.choose_outputs(partners, survey);
-  if (blamer.outputs.empty()) return std::move(blamer.blame);
+  const Survey survey = survey_clean(subject, clean.model, probed);
+  std::vector<OutputView> views = subject.views;
+  for (size_t i = 0; i < views.size(); ++i) views[i].name = partners[i];
+  Blamer blamer{subject, clean, survey, Seeds(clean.model, survey, views)};
+  if (blamer.seeds.outputs.empty()) return std::move(blamer.blame);
   blamer.blame.samples = std::set(probed.samples.begin(), probed.samples.end()).size();
-  blamer.estimate(survey, probed, histograms);
+  blamer.estimate(probed, histograms);
 
   Names measured;
-  for (const OutputView* view : blamer.views) measured.push_back(view->name);
+  for (const OutputView& view : blamer.seeds.views)
+    measured.push_back(subject.views[std::ranges::find(partners, view.name) - partners.begin()].name);
   const Session reference(with_outputs(subject.model, measured), subject.runtime);
   const Picks confirming = pick_samples(subject, losses, std::min(confirming_samples, losses.size()));
   if (clean.rounded_weights) {

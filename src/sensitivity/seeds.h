@@ -11,13 +11,14 @@ struct Seeds {
   Names outputs;  // the measured tensors that have a gradient; for an FP16 one, what it is cast from
   std::vector<OutputView> views;
 
-  explicit Seeds(const Subject& subject) {
-    const Index index(subject.model.graph);
-    for (const OutputView& view : subject.views) {
+  explicit Seeds(const Subject& subject) : Seeds(subject.model, subject.survey, subject.views) {}
+  Seeds(const Model& model, const Survey& survey, const std::vector<OutputView>& measured) {
+    const Index index(model.graph);
+    for (const OutputView& view : measured) {
       const Node* last = index.producer(view.name);
       const std::string& name = last != nullptr && last->is("Cast") ? last->inputs[0] : view.name;
-      const auto seen = subject.survey.find(name);
-      if (seen == subject.survey.end() || seen->second.type != DType::f32) continue;
+      const auto seen = survey.find(name);
+      if (seen == survey.end() || seen->second.type != DType::f32) continue;
       outputs.push_back(name);
       views.push_back(view);
     }

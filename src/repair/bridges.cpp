@@ -139,7 +139,7 @@ std::set<const Node*> harmful_skips(const Evidence& evidence, const std::vector<
   });
   std::set<const Node*> harmful;
   for (const auto& [harm, node] : skips | std::views::take(recognizes ? skips.size() / 4 : skips.size())) {
-    if (harm > result.total() * std::min(0.01, 0.05 / skips.size())) harmful.insert(node);
+    if (harm > result.total() * std::min(0.005, 0.02 / skips.size())) harmful.insert(node);
   }
   return harmful;
 }
@@ -247,7 +247,7 @@ std::vector<Site> bridged_sites(const Evidence& evidence, const Choice& int8, co
   for (size_t i = 0; i < plain.size(); ++i) {
     for (const Trial& trial : trials) outcomes[i].push_back(trial.at(plain[i].tensor));
   }
-  double allowance = 0.145 * written;
+  double allowance = 0.148 * written;
   for (const auto& [use, label] : trace_flow(subject.model, subject.survey, evidence.layers, plain).branches)
     allowance -= element_count(subject.survey.at(use.node->inputs[use.input]).shape);
   const std::vector<size_t> chosen = spend(outcomes, total, allowance, on_cpu ? 0.1 : 0.02);

@@ -1,6 +1,6 @@
 // Behind SiLU, GELU or an input, no constant can take a gain or an offset, and a padded Conv allows no offset. An added
 // node bridges that, but costs the engine time. So does a residual skip left in float. Both are spent where the
-// expected loss falls most, and all added nodes together write at most 0.145 of what the layers write.
+// expected loss falls most, and all added nodes together write at most 0.148 of what the layers write.
 #pragma once
 
 #include "repair/balance.h"

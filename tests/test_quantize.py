@@ -246,3 +246,13 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(tmp_path):
     while b"interrupted" not in shown:
         shown += os.read(terminal, 4096)
     assert process.wait() == 130 and [path.name for path in tmp_path.iterdir()] == ["list.txt"]
+
+
+@pytest.mark.parametrize(("rows", "op"), [("6", "Gemm"), ("n", "MatMul")])
+def test_a_bias_joins_its_matmul_where_shapes_are_fixed(quantize, tmp_path, rows, op):
+    text = f"(float[2,{rows},32] x) => (float[2,{rows},32] y) {{ p = MatMul(x, w) y = Add(b, p) }}"
+    save(tmp_path / "m.onnx", text, w=kernel(32, 32, 1)[..., 0, 0], b=RANDOM.normal(size=32).astype("f"))
+    np.save(tmp_path / "x.npy", RANDOM.normal(size=(32, 6, 32)).astype("f"))
+    result = quantize(tmp_path / "m.onnx", "--data", tmp_path / "x.npy")
+    assert precisions(result) == {"p": "int8"} and result["outputs"][0]["sqnr_db"] > 30
+    assert {node.name: node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node}["p"] == op

@@ -3,8 +3,10 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "data/noise.h"
 #include "half/convert.h"
 #include "quantize/emit.h"
+#include "quantize/gemm.h"
 #include "quantize/repairs.h"
 #include "target/platform.h"
 
@@ -17,6 +19,9 @@ std::shared_ptr<Staging> staging_for(const QuantizeOptions& options) {
 
 Model finish(const Bench& bench, Model model) {
   const Subject& subject = bench.evidence.subject;
+  if (bench.options.target != Target::onnxruntime && is_given(bench.options.data))
+    merge_biases(model, subject.survey, bench.evidence.layers,
+                 [&](const std::string& node) { return bench.fp32.contains(node); });
   if (bench.options.target == Target::tensorrt_8) {
     model.metadata[fp32_nodes_key] = fmt::format("{}", fmt::join(bench.fp32 | std::views::keys, "\n"));
   } else if (bench.uses_half()) {

@@ -150,7 +150,10 @@ double total_of(const std::vector<Site>& sites, const Trial& trial) {
 }
 
 double written_by(const Evidence& evidence, const Layer& layer) {
-  return layer.multiply_adds > 0 ? element_count(evidence.subject.survey.at(layer.node->outputs[0]).shape) : 0;
+  if (layer.multiply_adds == 0) return 0;
+  // Attention scores grow with the square of a length, so on shorter inputs they would not cover what is added.
+  const Seen& result = evidence.subject.survey.at(layer.node->outputs[0]);
+  return layer.layout || result.fixed ? element_count(result.shape) : 0;
 }
 
 using Place = std::function<std::vector<Site>(const std::set<const Node*>& exits)>;

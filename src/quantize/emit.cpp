@@ -101,7 +101,8 @@ void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draf
       if (!same) emit_factor(e, layer, rounded);
       e.maker_of[{layer.node->name, input}] = same ? maker : e.makers.size() - 1;
     }
-    if (draft.int8[i] && e.target == Target::onnxruntime && e.rewriter[layer.node].has_input(2))
+    if (draft.int8[i] && input_steps.contains(layer.node) && e.target == Target::onnxruntime &&
+        e.rewriter[layer.node].has_input(2))
       emit_integer_bias(e, layer, draft.factors[i][1]->scales, input_steps.at(layer.node));
   }
 }

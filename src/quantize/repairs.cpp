@@ -45,7 +45,7 @@ bool offer_compensation(Trial& trial) {
   if (gain <= 0 && gain > -3) {
     const auto of_weights = [&](Draft only) {
       only.sites.clear();
-      return trial.score(only).typical_loss;
+      return trial.scorer.score(emit(trial.evidence, only), Kernels::as_written, "trying repairs").typical_loss;
     };
     const double before = of_weights(trial.best.draft), total = std::max(trial.best.score.typical_loss, before);
     gain = decibels(total - before + of_weights(draft)) - decibels(total);

@@ -163,14 +163,15 @@ TEST(Equalization, LetsTheQuantizerClipForRelu6) {
 TEST(Rounding, CompensationUsesCorrelatedInputs) {
   Net net;
   net.output(net.conv(net.conv(net.input({1, 4, 12, 12}), 4, 64, 1), 64, 16, 1));
-  const Job job(net, Target::tensorrt);
-  const auto weights_alone = [&](bool compensate) {
+  const auto weights_alone = [&](Target target, bool compensate) {
+    const Job job(net, target);
     Draft draft = plain_draft(job.evidence, {false, true}, Method::automatic);
     round_draft(job.evidence, draft, compensate);
     draft.sites.clear();
     return job.db(emit(job.evidence, draft));
   };
-  EXPECT_GT(weights_alone(true), weights_alone(false) + 6);
+  for (const Target target : {Target::tensorrt, Target::onnxruntime})
+    EXPECT_GT(weights_alone(target, true), weights_alone(target, false) + 6);
 }
 
 TEST(Rounding, NoPairOfWeightsCanSaturateSixteenBits) {

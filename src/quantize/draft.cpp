@@ -43,8 +43,9 @@ Draft plain_draft(const Evidence& evidence, const Choice& int8, Method method) {
   parallel_for(subject.runtime, "choosing ranges", ranges.size(), [&](size_t i) {
     const Site& site = draft.sites[i];
     if (site.exact) return;
-    const Range own =
-        choose_range(evidence.tensors.at(site.tensor).histogram, method, evidence.target != Target::onnxruntime);
+    const Observed& observed = evidence.tensors.at(site.tensor);
+    const Range own = observed.fixed ? *observed.fixed
+                                     : choose_range(observed.histogram, method, evidence.target != Target::onnxruntime);
     ranges[i] = {std::max(own.low, std::min(site.least, 0.F)), std::min(own.high, std::max(site.most, 0.F))};
   });
   for (const auto& [site, own] : std::views::zip(draft.sites, ranges))

@@ -1,5 +1,5 @@
-// Ranges that come from a table instead of the samples. They enter the pipeline as the extremes of each site's
-// histogram, which the method `minmax` then reads back unchanged.
+// Ranges that come from a table instead of the samples. They are fixed in the evidence, and the pipeline then runs as
+// for an explicit method: it neither chooses ranges nor equalizes.
 #pragma once
 
 #include "repair/evidence.h"

@@ -12,9 +12,8 @@
 
 namespace tare {
 
-// Makes this the range that `Method::minmax` finds for the tensor.
 inline void fix_range(Evidence& evidence, const std::string& tensor, Range range) {
-  evidence.tensors[tensor].histogram = {.low = range.low, .high = range.high};
+  evidence.tensors[tensor].fixed = range;
 }
 
 // Fixes the best ranges for the `open` sites, which were observed. The other sites' ranges must be fixed already.

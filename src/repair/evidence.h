@@ -5,7 +5,7 @@
 #include "repair/gram.h"
 #include "run/subject.h"
 #include "stats/channels.h"
-#include "stats/histogram.h"
+#include "stats/ranges.h"
 #include "stats/saliency.h"
 #include "verdict/observation.h"
 
@@ -16,6 +16,7 @@ struct Observed {
   ChannelStats stats;
   Histogram histogram;
   bool finite = true;
+  std::optional<Range> fixed;  // by a table: a plain draft takes it instead of reading the histogram
 };
 
 // For each channel, the squared gradient of the outputs: what a unit of squared error there adds to the loss.

@@ -55,6 +55,8 @@ fuzz: $(TARE_ENV)/.ready
 
 lint: python
 	@clang-format --dry-run --Werror $(SOURCES)
+	@# Two types of one name link without a word, and then share their destructors.
+	@! grep -rhoP '^(struct|class) \K\w+(?= [:{])' include src --include='*.h' | sort | uniq -d | grep . || { echo "is defined twice"; exit 1; }
 	ruff check . && ruff format --check .
 	mypy
 	python tools/tidy.py -j $(JOBS) build $(TIDY)

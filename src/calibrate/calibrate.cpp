@@ -123,8 +123,8 @@ void simulate(CalibrateResult& result, Table& table, const Model& original, Samp
 
 std::string build_command(const Model& original, const CalibrateResult& result, const fs::path& cache, Version version,
                           const Tally& tally) {
-  Recipe recipe = make_recipe(original, result.input, {Target::tensorrt, version},
-                              shape_ranges(original.graph.inputs, tally.shapes), cache);
+  BuildRecipe recipe = make_recipe(original, result.input, {Target::tensorrt, version},
+                                   shape_ranges(original.graph.inputs, tally.shapes), cache);
   recipe.fp16_nodes = result.fp16_nodes;
   recipe.fp32_nodes = result.fp32_nodes;
   return shell_join(trtexec_command(recipe));

@@ -64,11 +64,11 @@ struct Charger {
 
   // An integer tensor is charged to the layer that reads it, else to any reader, else to its writer. An FP16 result is
   // charged to the node that computes it.
-  void charge(Source& source) const {
+  void charge(ErrorSource& source) const {
     const Node* maker = writer(source.shown, [&](const Node& node) { return hands_on(node); });
     std::vector<const Node*> readers;
     std::set<const Node*> seen;
-    if (source.kind != Source::Kind::half || maker == nullptr) find_readers(source.tensor, readers, seen);
+    if (source.kind != ErrorSource::Kind::half || maker == nullptr) find_readers(source.tensor, readers, seen);
     std::ranges::stable_partition(readers, [](const Node* node) { return is_layer(*node); });
     const Node* charged = !readers.empty() ? readers[0] : maker != nullptr ? maker : index.producer(source.tensor);
     source.node = charged->name;
@@ -78,7 +78,7 @@ struct Charger {
   }
 
   // Replaces the guess that a Q stands for a Relu by what the float model has there.
-  void settle_clamp(Source& source) const {
+  void settle_clamp(ErrorSource& source) const {
     const Node* maker = writer(source.shown, [&](const Node& node) { return !is_paired(node) && !is_layer(node); });
     if (maker != nullptr && is_paired(*maker) && maker->is_any({"Relu", "Clip"}) && !maker->has_input(2) &&
         alignment.pairs.at(maker->name)->has_input(2) && source.grid.scales.size() == 1) {
@@ -148,7 +148,7 @@ Alignment align(const Model& reference, const Model& other, const Runtime& runti
   alignment.pairs = pair_nodes(reference, alignment.folded);
   alignment.rescaled = is_rescaled(reference, alignment);
   const Charger charger{reference, alignment};
-  for (Source& source : stripped.sources) {
+  for (ErrorSource& source : stripped.sources) {
     charger.settle_clamp(source);
     charger.charge(source);
   }

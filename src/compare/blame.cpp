@@ -64,8 +64,8 @@ struct Blamer {
 
   Sample feed(const Sample& sample) const { return translated(sample, subject.model, clean.model); }
 
-  void add(size_t source, const Tally& tally, const Sketch& sketch, double weight) {
-    Tally& sum = blame.sources[source].tally;
+  void add(size_t source, const ErrorTally& tally, const Sketch& sketch, double weight) {
+    ErrorTally& sum = blame.sources[source].tally;
     const auto loss = [&](double dot) { return std::isfinite(dot) ? weight * dot * dot : 0; };
     sum = {sum.count + tally.count,
            sum.signal + tally.signal,
@@ -90,12 +90,12 @@ struct Blamer {
     const Probe probe(clean.model, survey, seeds.outputs, watches, subject.runtime);
     for_each_sample(
         subject.samples, picks.samples, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
-          std::vector<Tally> tallies(watches.size());
+          std::vector<ErrorTally> tallies(watches.size());
           std::vector<Sketch> sketches(watches.size());
           probe.run(feed(sample), seeds.for_sample(place), [&](size_t i, const Tensor& value, const Tensor& gradient) {
-            const Source& source = clean.sources[watched[i]];
+            const ErrorSource& source = clean.sources[watched[i]];
             tallies[i] = tally_error(source, value, gradient);
-            if (!histograms || source.kind == Source::Kind::weights || source.kind == Source::Kind::half ||
+            if (!histograms || source.kind == ErrorSource::Kind::weights || source.kind == ErrorSource::Kind::half ||
                 value.size() == 0)
               return;
             if (const Moments all = moments_of(value); all.finite())
@@ -110,7 +110,7 @@ struct Blamer {
   // Where the clean model keeps rounded weights, its own loss is theirs: the estimates only share that out. What
   // they are far too small for stays unexplained.
   void share_out_weights() {
-    const auto is_weights = [&](size_t i) { return clean.sources[i].kind == Source::Kind::weights; };
+    const auto is_weights = [&](size_t i) { return clean.sources[i].kind == ErrorSource::Kind::weights; };
     double estimated = 1e-30;
     for (size_t i = 0; i < clean.sources.size(); ++i) estimated += is_weights(i) ? blame.sources[i].tally.rounding : 0;
     weights_factor = std::min(blame.unexplained / estimated, 4.0);
@@ -124,8 +124,8 @@ struct Blamer {
   void sum_by_node() {
     bool overflowed = false;
     for (size_t i = 0; i < clean.sources.size(); ++i) {
-      Tally& tally = blame.sources[i].tally;
-      if (clean.sources[i].kind == Source::Kind::half && tally.clipped > 0 && !std::exchange(overflowed, true))
+      ErrorTally& tally = blame.sources[i].tally;
+      if (clean.sources[i].kind == ErrorSource::Kind::half && tally.clipped > 0 && !std::exchange(overflowed, true))
         tally.clipping = ruined;
       blame.nodes[clean.sources[i].node].loss += tally.rounding + tally.clipping;
     }
@@ -136,7 +136,7 @@ struct Blamer {
     Model model = clean.model;
     Editor editor(model);
     for (size_t id = 0; id < clean.sources.size(); ++id) {
-      const Source& source = clean.sources[id];
+      const ErrorSource& source = clean.sources[id];
       if (!std::ranges::contains(nodes, source.node) || blame.sources[id].tally.count == 0) continue;
       const std::string exact = editor.fresh(source.tensor);
       for_each_graph(model.graph, [&](Graph& graph) {
@@ -145,7 +145,7 @@ struct Blamer {
         if (writer == graph.nodes.end()) return;
         writer->outputs[0] = exact;
         for (Node& node : graph.nodes) {
-          if (source.kind == Source::Kind::weights && node.outputs[0] == source.shown) node.inputs[1] = exact;
+          if (source.kind == ErrorSource::Kind::weights && node.outputs[0] == source.shown) node.inputs[1] = exact;
         }
         graph.nodes.push_back(hook_node(editor, id, {source.shown}));
         graph.nodes.push_back(
@@ -160,7 +160,7 @@ struct Blamer {
       if (clean.sources[id].node != node) return make_tensor<float>({}, {0});
       const std::span<float> error = hook_result(shown[0].shape);
       write_error(clean.sources[id], shown[0], error);
-      if (clean.sources[id].kind != Source::Kind::weights) return Tensor{};
+      if (clean.sources[id].kind != ErrorSource::Kind::weights) return Tensor{};
       for (float& value : error) value *= static_cast<float>(std::sqrt(weights_factor));
       return Tensor{};
     });
@@ -198,10 +198,10 @@ struct Blamer {
   Names with_gross_errors(Names nodes) const {
     std::multimap<double, std::string, std::greater<>> gross;
     for (size_t i = 0; i < clean.sources.size(); ++i) {
-      const Source& source = clean.sources[i];
-      const Tally& tally = blame.sources[i].tally;
+      const ErrorSource& source = clean.sources[i];
+      const ErrorTally& tally = blame.sources[i].tally;
       const double noise =
-          source.kind == Source::Kind::weights ? source.weights_noise : tally.noise / (tally.signal + 1e-30);
+          source.kind == ErrorSource::Kind::weights ? source.weights_noise : tally.noise / (tally.signal + 1e-30);
       if (noise > gross_noise) gross.emplace(noise, source.node);
     }
     for (const std::string& node : gross | std::views::values | std::views::take(2)) {

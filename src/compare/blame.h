@@ -12,7 +12,7 @@ namespace tare {
 
 // Losses are means over the samples, as in `typical_loss`.
 struct SourceBlame {
-  Tally tally;  // of all probed samples, but with the losses from rounding and from clipping for its dot products
+  ErrorTally tally;  // of all probed samples, but with the losses from rounding and from clipping for its dot products
   Histogram histogram;
 };
 

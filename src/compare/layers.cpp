@@ -8,10 +8,11 @@
 namespace tare {
 namespace {
 
-using Kind = Source::Kind;
+using Kind = ErrorSource::Kind;
 constexpr size_t histogram_bins = 48;
 
-std::vector<uint64_t> even_bins(const Histogram& histogram, const Source& source, const LayerError::Activation& a) {
+std::vector<uint64_t> even_bins(const Histogram& histogram, const ErrorSource& source,
+                                const LayerError::Activation& a) {
   const float low = std::min(a.low, a.lowest), high = std::max(a.high, a.highest);
   const std::vector<Bin> bins = histogram.bins();
   if (bins.empty() || !(high > low)) return {};
@@ -37,8 +38,8 @@ struct Lister {
   }
 
   LayerError::Activation activation_of(size_t id) const {
-    const Source& source = clean.sources[id];
-    const Tally& tally = blame.sources[id].tally;
+    const ErrorSource& source = clean.sources[id];
+    const ErrorTally& tally = blame.sources[id].tally;
     const std::string output = output_of(source.tensor);
     LayerError::Activation a{.name = output.empty() ? source.shown : output,
                              .lowest = tally.lowest,
@@ -61,8 +62,8 @@ struct Lister {
   void add_sources(LayerError& row, std::span<const size_t> ids) const {
     double activation_noise = 0, weights_noise = 0, most = -1;
     for (const size_t id : ids) {
-      const Source& source = clean.sources[id];
-      const Tally& tally = blame.sources[id].tally;
+      const ErrorSource& source = clean.sources[id];
+      const ErrorTally& tally = blame.sources[id].tally;
       const double loss = tally.rounding + tally.clipping;
       weights_noise += source.weights_noise;
       (source.kind == Kind::weights ? row.weights

@@ -64,7 +64,7 @@ Shape channels_read(const Model& model, const Node& node, const Shape& shape) {
 
 Taps choose_taps(const Subject& subject, const Alignment& alignment) {
   std::unordered_set<std::string> charged;
-  for (const Source& source : alignment.stripped.sources) charged.insert(source.node);
+  for (const ErrorSource& source : alignment.stripped.sources) charged.insert(source.node);
   std::unordered_map<std::string, size_t> turns;  // when each FP32 activation is written; 0 for all else
   const auto note = [&](const std::string& name) {
     if (subject.survey.contains(name) && subject.survey.at(name).type == DType::f32)

@@ -18,8 +18,8 @@ float to_half(float value) {
   return std::copysign(magnitude < 65520 ? (magnitude + shift) - shift : INFINITY, value);
 }
 
-Levels grid_for(const Source& source, std::span<const float> values) {
-  if (source.kind != Source::Kind::dynamic) return source.grid;
+Levels grid_for(const ErrorSource& source, std::span<const float> values) {
+  if (source.kind != ErrorSource::Kind::dynamic) return source.grid;
   float low = 0, high = 0;
 #pragma omp simd reduction(min : low) reduction(max : high)
   for (size_t i = 0; i < values.size(); ++i) {
@@ -31,13 +31,13 @@ Levels grid_for(const Source& source, std::span<const float> values) {
 }
 
 // Returns the largest error that is still rounding.
-float fill_error(const Source& source, const Tensor& shown, std::span<float> error) {
+float fill_error(const ErrorSource& source, const Tensor& shown, std::span<float> error) {
   const auto x = shown.values();
-  if (source.kind == Source::Kind::weights) {
+  if (source.kind == ErrorSource::Kind::weights) {
     std::ranges::copy(x, error.begin());
     return INFINITY;
   }
-  if (source.kind == Source::Kind::half) {
+  if (source.kind == ErrorSource::Kind::half) {
     for (size_t i = 0; i < x.size(); ++i) error[i] = std::abs(x[i]) < INFINITY ? to_half(x[i]) - x[i] : 0;
     return 32;
   }
@@ -61,16 +61,16 @@ float fill_error(const Source& source, const Tensor& shown, std::span<float> err
 
 }  // namespace
 
-void write_error(const Source& source, const Tensor& shown, std::span<float> error) {
+void write_error(const ErrorSource& source, const Tensor& shown, std::span<float> error) {
   fill_error(source, shown, error);
 }
 
-Tally tally_error(const Source& source, const Tensor& shown, const Tensor& gradient) {
+ErrorTally tally_error(const ErrorSource& source, const Tensor& shown, const Tensor& gradient) {
   const size_t count = shown.size();
   const auto error = std::make_unique_for_overwrite<float[]>(count);
   const float limit = fill_error(source, shown, {error.get(), count}), floor = source.floor, ceiling = source.ceiling;
   const float *x = shown.values().data(), *g = gradient.values().data(), *e = error.get();
-  Tally tally{.count = static_cast<double>(count)};
+  ErrorTally tally{.count = static_cast<double>(count)};
   constexpr size_t block = 4096;  // over which a float sum is exact enough
   for (size_t start = 0; start < count; start += block) {
     float signal = 0, noise = 0, clipped = 0, rounding = 0, clipping = 0, low = tally.lowest, high = tally.highest;

@@ -19,7 +19,7 @@ struct Levels {
   bool operator==(const Levels&) const = default;
 };
 
-struct Source {
+struct ErrorSource {
   enum class Kind {
     integer,  // an activation's Q
     dynamic,  // the same, with a grid that spans each sample's values
@@ -37,16 +37,16 @@ struct Source {
   Names also_read_by;
 };
 
-void write_error(const Source& source, const Tensor& shown, std::span<float> error);
+void write_error(const ErrorSource& source, const Tensor& shown, std::span<float> error);
 
 // Sums over one tensor.
-struct Tally {
+struct ErrorTally {
   double count = 0, signal = 0, noise = 0;  // elements, and the squares of values and errors
   double clipped = 0;                       // elements beyond the range; for FP16, that overflow
   double rounding = 0, clipping = 0;        // the gradient dotted with each part of the error
   float lowest = INFINITY, highest = -INFINITY;
 };
 
-Tally tally_error(const Source& source, const Tensor& shown, const Tensor& gradient);
+ErrorTally tally_error(const ErrorSource& source, const Tensor& shown, const Tensor& gradient);
 
 }  // namespace tare

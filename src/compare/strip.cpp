@@ -66,7 +66,7 @@ struct Stripper {
   const Index index{model.graph};
   std::unordered_set<std::string> widened;            // were integers or FP16
   std::unordered_map<std::string, Levels> grid_held;  // tensors whose values all lie on this grid
-  std::vector<Source> sources;
+  std::vector<ErrorSource> sources;
 
   // Whether the narrow tensor is only moved about and widened again. Anything else needs its real type.
   bool only_widened(const std::string& tensor) const {
@@ -78,12 +78,12 @@ struct Stripper {
     });
   }
 
-  std::optional<Source> source_of(const Node& node) const {
-    Source source{Source::Kind::integer, node.outputs[0], node.inputs.empty() ? "" : node.inputs[0]};
+  std::optional<ErrorSource> source_of(const Node& node) const {
+    ErrorSource source{ErrorSource::Kind::integer, node.outputs[0], node.inputs.empty() ? "" : node.inputs[0]};
     if (casts_to(node, DType::f16)) {
-      source.kind = Source::Kind::half;
+      source.kind = ErrorSource::Kind::half;
     } else if (node.is("DynamicQuantizeLinear")) {
-      source.kind = Source::Kind::dynamic;
+      source.kind = ErrorSource::Kind::dynamic;
     } else if (const auto grid = is_q(&node) ? grid_of(model, node) : std::nullopt) {
       source.grid = *grid;
       if (grid->scales.size() == 1 && grid->low() == 0) source.floor = 0;
@@ -100,9 +100,9 @@ struct Stripper {
     if (const auto source = source_of(node)) {
       // A Q that repeats the one before it changes nothing.
       const bool repeats =
-          source->kind == Source::Kind::integer && grid_held.contains(first) && grid_held[first] == source->grid;
+          source->kind == ErrorSource::Kind::integer && grid_held.contains(first) && grid_held[first] == source->grid;
       if (!repeats && !model.constants.contains(first)) stripped.sources.push_back(*source);
-      if (source->kind == Source::Kind::integer) grid_held[source->tensor] = source->grid;
+      if (source->kind == ErrorSource::Kind::integer) grid_held[source->tensor] = source->grid;
       widened.insert(source->tensor);
       return become_identity();
     }
@@ -136,10 +136,10 @@ Stripped strip(Model model, Rounding weights, const Runtime& runtime) {
   return stripped;
 }
 
-Model with_clamps(Model model, std::span<const Source> sources) {
+Model with_clamps(Model model, std::span<const ErrorSource> sources) {
   Editor editor(model);
-  std::unordered_map<std::string, const Source*> clamped;
-  for (const Source& source : sources) {
+  std::unordered_map<std::string, const ErrorSource*> clamped;
+  for (const ErrorSource& source : sources) {
     if (source.floor > -INFINITY || source.ceiling < INFINITY) clamped[source.tensor] = &source;
   }
   for_each_node(model.graph, [&](Node& node) {

@@ -10,7 +10,7 @@ struct Stripped {
   // FP32. Each activation's Q and DQ, and each pair of Casts through FP16, has become two Identity nodes, so all
   // tensors keep their names. Weights are constants.
   Model model;
-  std::vector<Source> sources;              // in running order, not yet charged to any node
+  std::vector<ErrorSource> sources;         // in running order, not yet charged to any node
   std::unordered_set<std::string> integer;  // tensors that came from a DQ
 };
 
@@ -21,6 +21,6 @@ enum class Rounding { keep, undo };  // of weights, where the file has them in f
 Stripped strip(Model model, Rounding weights, const Runtime& runtime);
 
 // Makes the sources' floors and ceilings part of the model.
-Model with_clamps(Model model, std::span<const Source> sources);
+Model with_clamps(Model model, std::span<const ErrorSource> sources);
 
 }  // namespace tare

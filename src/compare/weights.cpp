@@ -125,7 +125,7 @@ struct Restorer {
     return noise;
   }
 
-  void restore(Graph& graph, std::vector<Source>& sources) {
+  void restore(Graph& graph, std::vector<ErrorSource>& sources) {
     std::vector<Node> nodes;
     for (const Node& node : graph.nodes) {
       Node& exact = nodes.emplace_back(node);
@@ -139,7 +139,7 @@ struct Restorer {
       const Node twin = alignment.rescaled ? std::exchange(exact, node) : node;
       const std::string result = editor.add(nodes, "twin", twin.op, twin.inputs, twin.attributes);
       const std::string error = editor.add(nodes, "error", "Sub", {result, node.outputs[0]});
-      sources.push_back({.kind = Source::Kind::weights,
+      sources.push_back({.kind = ErrorSource::Kind::weights,
                          .tensor = node.outputs[0],
                          .shown = error,
                          .weights_noise = noise,

@@ -17,8 +17,8 @@ bool differs_by_gains(const Model& reference, const Node& first, const Model& ot
 // the other's constants, and the difference of the two as its `shown`.
 struct Clean {
   Model model;
-  std::vector<Source> sources;   // in running order, activations first
-  bool rounded_weights = false;  // the model was rescaled, and keeps the other's
+  std::vector<ErrorSource> sources;  // in running order, activations first
+  bool rounded_weights = false;      // the model was rescaled, and keeps the other's
 };
 
 // `drifts` are of what the layers read, by the other's node name. In a rescaled model biases cannot be compared, and

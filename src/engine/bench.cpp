@@ -100,8 +100,9 @@ constexpr size_t trtexec_rounds = 5;
 Contender on_tensorrt(const Model& model, const Trtexec& trtexec, const fs::path& engine, const BenchOptions& options) {
   const std::vector<Value>& inputs = model.graph.inputs;
   const Dataset data = is_given(options.data) ? open_dataset(options.data, inputs) : Dataset{};
-  Recipe recipe = trtexec.recipe(model, model.files.at(0), options.tensorrt,
-                                 choose_shapes(inputs, options.tensorrt, shape_ranges(inputs, data, options.runtime)));
+  BuildRecipe recipe =
+      trtexec.recipe(model, model.files.at(0), options.tensorrt,
+                     choose_shapes(inputs, options.tensorrt, shape_ranges(inputs, data, options.runtime)));
   recipe.engine = engine;
   Names extra = options.tensorrt.arguments;
   extra.emplace_back("--profilingVerbosity=detailed");

@@ -16,7 +16,7 @@ namespace {
 
 // trtexec ignores a cache with another header without failing, and calibrates on noise. So any table is written anew
 // for this version, unless it is already just that. Returns the new cache, or nothing.
-std::string adopt_table(const fs::path& path, const Model& model, Recipe& recipe) {
+std::string adopt_table(const fs::path& path, const Model& model, BuildRecipe& recipe) {
   const Table table = read_table(path);
   check_table_fits(table, path, model);
   recipe.fp16_nodes = table.fp16_nodes;
@@ -29,7 +29,7 @@ std::string adopt_table(const fs::path& path, const Model& model, Recipe& recipe
 }
 
 // With --int8 and no scales, trtexec makes some up.
-void require_scales(const Model& model, const Recipe& recipe, const Names& arguments) {
+void require_scales(const Model& model, const BuildRecipe& recipe, const Names& arguments) {
   const auto given = [&](const char* start) {
     return std::ranges::any_of(arguments, [&](const std::string& word) { return word.starts_with(start); });
   };
@@ -40,7 +40,7 @@ void require_scales(const Model& model, const Recipe& recipe, const Names& argum
   }
 }
 
-void run_build(const Trtexec& trtexec, Recipe recipe, const Model& model, const BuildOptions& options,
+void run_build(const Trtexec& trtexec, BuildRecipe recipe, const Model& model, const BuildOptions& options,
                BuildResult& result) {
   const Staging staging(recipe.engine);
   recipe.engine = staging.path();
@@ -62,7 +62,7 @@ BuildResult build(const fs::path& path, const BuildOptions& options) {
   const std::vector<Value>& inputs = model.graph.inputs;
   const Dataset data = is_given(options.data) ? open_dataset(options.data, inputs) : Dataset{};
   const ShapeRanges shapes = choose_shapes(inputs, options.tensorrt, shape_ranges(inputs, data, options.runtime));
-  Recipe recipe = trtexec.recipe(model, path, options.tensorrt, shapes, options.table);
+  BuildRecipe recipe = trtexec.recipe(model, path, options.tensorrt, shapes, options.table);
   if (!options.engine.empty()) recipe.engine = options.engine;
   const std::string cache = options.table.empty() ? "" : adopt_table(options.table, model, recipe);
   require_scales(model, recipe, options.tensorrt.arguments);

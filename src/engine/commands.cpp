@@ -21,9 +21,9 @@ std::string list_name(const std::string& name) {
   return name.contains(':') ? "'" + name + "'" : name;
 }
 
-bool is_strongly_typed(const Recipe& recipe) { return !recipe.int8 && !recipe.fp16 && recipe.version.major >= 9; }
+bool is_strongly_typed(const BuildRecipe& recipe) { return !recipe.int8 && !recipe.fp16 && recipe.version.major >= 9; }
 
-Names python_table_reader(const Recipe& recipe) {
+Names python_table_reader(const BuildRecipe& recipe) {
   return {"class Table(trt.IInt8EntropyCalibrator2):",
           "    def get_batch_size(self): return 1",
           "    def get_batch(self, names): return None",
@@ -34,9 +34,9 @@ Names python_table_reader(const Recipe& recipe) {
 
 }  // namespace
 
-Recipe make_recipe(const Model& model, const std::filesystem::path& path, const Platform& platform, ShapeRanges shapes,
-                   const std::filesystem::path& table, bool fp16) {
-  Recipe recipe{
+BuildRecipe make_recipe(const Model& model, const std::filesystem::path& path, const Platform& platform,
+                        ShapeRanges shapes, const std::filesystem::path& table, bool fp16) {
+  BuildRecipe recipe{
       .model = path, .engine = path, .table = table, .version = platform.version, .shapes = std::move(shapes)};
   recipe.engine.replace_extension(".engine");
   bool quantized = false;
@@ -102,7 +102,7 @@ std::string shapes_option(const char* option, const ShapeRanges& shapes, Shape S
   return fmt::format("{}={}", option, fmt::join(entries, ","));
 }
 
-Names trtexec_command(const Recipe& recipe) {
+Names trtexec_command(const BuildRecipe& recipe) {
   Names words{recipe.rtx ? "tensorrt_rtx" : "trtexec", "--onnx=" + recipe.model.string()};
   if (is_strongly_typed(recipe) && recipe.version.major < 11) words.emplace_back("--stronglyTyped");
   if (recipe.int8) words.emplace_back("--int8");
@@ -124,7 +124,7 @@ Names trtexec_command(const Recipe& recipe) {
   return words;
 }
 
-Names python_builder(const Recipe& recipe) {
+Names python_builder(const BuildRecipe& recipe) {
   const char* flag = recipe.version.major < 9                                 ? "EXPLICIT_BATCH"
                      : is_strongly_typed(recipe) && recipe.version.major < 11 ? "STRONGLY_TYPED"
                                                                               : nullptr;

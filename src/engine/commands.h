@@ -1,4 +1,4 @@
-// How to build an engine from a model, as trtexec's arguments or as Python. Both are views of one Recipe.
+// How to build an engine from a model, as trtexec's arguments or as Python. Both are views of one BuildRecipe.
 //
 // A model is built as its types say (strongly typed) wherever TensorRT can do that. The builder chooses precisions
 // only on 8.x, with a calibration table, for a model written for 8.x, or for another tool's Q/DQ model in plain FP32.
@@ -18,8 +18,7 @@ struct ShapeRange {
 };
 using ShapeRanges = std::map<std::string, ShapeRange>;
 
-inline namespace engine {  // data/recipe.h has a Recipe too
-struct Recipe {
+struct BuildRecipe {
   std::filesystem::path model, engine, table;
   Version version;
   bool rtx = false;                 // for the tensorrt_rtx program
@@ -28,11 +27,10 @@ struct Recipe {
   ShapeRanges shapes;  // of the dynamic inputs
   Names fp16_nodes;    // with a table: the layers that must not be INT8
 };
-}  // namespace engine
 
 // The engine goes beside the model. Throws Error if the table cannot be used with this model or version.
-Recipe make_recipe(const Model& model, const std::filesystem::path& path, const Platform& platform,
-                   ShapeRanges shapes = {}, const std::filesystem::path& table = {}, bool fp16 = false);
+BuildRecipe make_recipe(const Model& model, const std::filesystem::path& path, const Platform& platform,
+                        ShapeRanges shapes = {}, const std::filesystem::path& table = {}, bool fp16 = false);
 
 // For each dynamic input, the least and greatest size of each dimension, and the commonest shape as the optimum.
 ShapeRanges shape_ranges(const std::vector<Value>& inputs, const std::map<std::string, std::vector<Shape>>& seen);
@@ -43,9 +41,9 @@ bool is_dynamic(const Value& input);
 // "--optShapes=image:1x3x64x64,mask:1x64"
 std::string shapes_option(const char* option, const ShapeRanges& shapes, Shape ShapeRange::* which);
 // Begins with the program's name.
-Names trtexec_command(const Recipe& recipe);
+Names trtexec_command(const BuildRecipe& recipe);
 // A whole script. A table needs a calibrator class, which is included.
-Names python_builder(const Recipe& recipe);
+Names python_builder(const BuildRecipe& recipe);
 
 // For printing: a POSIX shell splits the result into exactly these words.
 std::string shell_join(const Names& words);

@@ -74,16 +74,16 @@ Trtexec::Run Trtexec::run(Names words, const Runtime& runtime, std::string_view 
   return result;
 }
 
-Recipe Trtexec::recipe(const Model& model, const fs::path& path, const TensorRtOptions& options, ShapeRanges shapes,
-                       const fs::path& table) const {
+BuildRecipe Trtexec::recipe(const Model& model, const fs::path& path, const TensorRtOptions& options,
+                            ShapeRanges shapes, const fs::path& table) const {
   if (options.fp16 && !platform.before({11}))
     fail("TensorRT 11 and TensorRT-RTX have no --fp16. Use tare quantize --precision fp16.");
-  Recipe result = make_recipe(model, path, platform, std::move(shapes), table, options.fp16);
+  BuildRecipe result = make_recipe(model, path, platform, std::move(shapes), table, options.fp16);
   result.rtx = rtx;
   return result;
 }
 
-Names Trtexec::build_command(const Recipe& recipe, const Names& extra) const {
+Names Trtexec::build_command(const BuildRecipe& recipe, const Names& extra) const {
   Names words = trtexec_command(recipe);
   words[0] = program;
   words.emplace_back(platform.before({8, 6}) ? "--buildOnly" : "--skipInference");

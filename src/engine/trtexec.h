@@ -19,10 +19,10 @@ struct Trtexec {
   // The first word is replaced by the program. Cancelling through the runtime's progress ends the process.
   Run run(Names words, const Runtime& runtime, std::string_view stage) const;
 
-  Recipe recipe(const Model& model, const fs::path& path, const TensorRtOptions& options, ShapeRanges shapes,
-                const fs::path& table = {}) const;
+  BuildRecipe recipe(const Model& model, const fs::path& path, const TensorRtOptions& options, ShapeRanges shapes,
+                     const fs::path& table = {}) const;
   // Builds without timing the engine afterwards.
-  Names build_command(const Recipe& recipe, const Names& extra) const;
+  Names build_command(const BuildRecipe& recipe, const Names& extra) const;
 };
 
 // Unless it is `required`, a missing program leaves the name "trtexec" and the target's usual version.

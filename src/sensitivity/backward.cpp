@@ -20,7 +20,7 @@ struct Walk {
   // What one reader sends back to a tensor; an empty gradient if it cannot tell.
   struct Part {
     const Node* reader;  // null for a seed
-    Term gradient;
+    GradientTerm gradient;
     size_t turn;
   };
 
@@ -78,7 +78,7 @@ struct Walk {
   }
 
   // Takes Mul(x, Sigmoid(x)) in one step, if nobody asks for the gradients within.
-  bool send_through_swish(const Node& node, const Term& g) {
+  bool send_through_swish(const Node& node, const GradientTerm& g) {
     if (!node.is("Mul")) return false;
     for (const size_t side : {0, 1}) {
       const std::string &x = node.inputs[side], &s = node.inputs[1 - side];
@@ -94,7 +94,7 @@ struct Walk {
 
   void send_back(const Node& node) {
     ++turn;
-    std::vector<Term> gradients;
+    std::vector<GradientTerm> gradients;
     bool blind = false, reached = false;
     for (const std::string& name : node.outputs) {
       const Arrival arrival = gather(name);
@@ -120,7 +120,7 @@ struct Walk {
 
 }  // namespace
 
-std::vector<Arrival> differentiate(Tape& tape, const Names& outputs, const std::vector<Term>& seeds,
+std::vector<Arrival> differentiate(Tape& tape, const Names& outputs, const std::vector<GradientTerm>& seeds,
                                    const std::vector<Watch>& watches) {
   Walk walk{tape};
   for (const Watch& watch : watches) {

@@ -16,7 +16,8 @@ void set_outputs(Model& model, const Names& tensors) {
 
 // The hooks that show watches, and all that they need. ONNX Runtime starts from the last node that nothing reads, so
 // in this order each runs as soon as its gradient is complete.
-void finish(Tape& tape, const Term& seeded, const std::vector<Watch>& watches, const std::vector<Arrival>& arrivals) {
+void finish(Tape& tape, const GradientTerm& seeded, const std::vector<Watch>& watches,
+            const std::vector<Arrival>& arrivals) {
   std::vector<size_t> order;
   for (size_t i = 0; i < watches.size(); ++i) {
     if (!arrivals[i].blind) order.push_back(i);
@@ -53,9 +54,9 @@ Probe::Probe(const Model& model, const Survey& survey, const Names& outputs, con
              const Runtime& runtime) {
   Model both = model;
   Tape tape{both, survey};
-  std::vector<Term> results, seeds;
+  std::vector<GradientTerm> results, seeds;
   for (const std::string& name : outputs) results.push_back({&tape, name});
-  const Term seeded = results.at(0).then(Kernel{}, {results.begin() + 1, results.end()});
+  const GradientTerm seeded = results.at(0).then(Kernel{}, {results.begin() + 1, results.end()});
   for (size_t i = 0; i < outputs.size(); ++i) seeds.push_back(seeded.then(Kernel{}, {}));
   const std::vector<Arrival> arrivals = differentiate(tape, outputs, seeds, watches);
   finish(tape, seeded, watches, arrivals);

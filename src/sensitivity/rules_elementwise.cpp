@@ -12,15 +12,15 @@ namespace {
 using S = const Step&;
 
 // Reading the result rather than the input lets ONNX Runtime fuse the activation into its Conv.
-Term gate(S s, const Term& by, float low, float high, float inside = 1, float outside = 0) {
+GradientTerm gate(S s, const GradientTerm& by, float low, float high, float inside = 1, float outside = 0) {
   return s.g.then(gate_kernel(low, high, inside, outside), {by});
 }
 
-Term above_zero(const Term& x) { return x.then("Greater", {x.number(0)}).mask(); }
+GradientTerm above_zero(const GradientTerm& x) { return x.then("Greater", {x.number(0)}).mask(); }
 // Keeps the slope of a root finite at zero.
-Term not_zero(const Term& x) { return x.then("Max", {x.number(1e-12F)}); }
+GradientTerm not_zero(const GradientTerm& x) { return x.then("Max", {x.number(1e-12F)}); }
 
-Term clip(S s) {
+GradientTerm clip(S s) {
   if (s.input > 0) return {};
   std::vector<float> limits{-INFINITY, INFINITY};
   for (const size_t i : {1, 2}) {
@@ -31,100 +31,102 @@ Term clip(S s) {
   return gate(s, s.y, limits[0], limits[1]);
 }
 
-Term leaky_relu(S s) {
+GradientTerm leaky_relu(S s) {
   const float alpha = s.node.real("alpha", 0.01F);
   return gate(s, alpha >= 0 ? s.y : s.x, 0, INFINITY, 1, alpha);
 }
 
-Term prelu(S s) {
-  const Term below = gate(s, s.in(0), 0, INFINITY, 0, 1);
+GradientTerm prelu(S s) {
+  const GradientTerm below = gate(s, s.in(0), 0, INFINITY, 0, 1);
   return s.input == 0 ? s.g + below * (s.in(1) + -1) : s.unbroadcast(below * s.in(0));
 }
 
 // Of gamma * (x > 0 ? x : alpha * (exp(x / width) - 1)).
-Term exponential_unit(S s, float alpha, float gamma, float width) {
-  const Term above = above_zero(s.x);
+GradientTerm exponential_unit(S s, float alpha, float gamma, float width) {
+  const GradientTerm above = above_zero(s.x);
   return s.g * (above * gamma + (1 - above) * (s.y + alpha * gamma) * (1 / width));
 }
 
-Term gelu(S s) {
-  const Term density = (s.x * s.x * -0.5F).then("Exp") * (std::numbers::inv_sqrtpi_v<float> / std::sqrt(2.0F));
+GradientTerm gelu(S s) {
+  const GradientTerm density = (s.x * s.x * -0.5F).then("Exp") * (std::numbers::inv_sqrtpi_v<float> / std::sqrt(2.0F));
   return s.g * (((s.x * std::sqrt(0.5F)).then("Erf") + 1) * 0.5F + s.x * density);
 }
 
-Term mish(S s) {
-  const Term t = s.x.then("Softplus").then("Tanh");
+GradientTerm mish(S s) {
+  const GradientTerm t = s.x.then("Softplus").then("Tanh");
   return s.g * (t + s.x * (1 - t * t) * s.x.then("Sigmoid"));
 }
 
-Term power(S s) {
+GradientTerm power(S s) {
   if (s.input == 1) return s.unbroadcast(s.g * s.y * not_zero(s.in(0)).then("Log"));
   const Tensor* known = s.in(1).constant();
   if (known != nullptr && known->size() == 1 && to_vector<float>(*known)[0] == 2) return s.unbroadcast(s.g * s.x * 2);
-  const Term exponent = s.in(1).mask();
-  const Term slope = s.x.then("Pow", {exponent + -1}).then("Clip", {s.x.number(-1e12F), s.x.number(1e12F)});
+  const GradientTerm exponent = s.in(1).mask();
+  const GradientTerm slope = s.x.then("Pow", {exponent + -1}).then("Clip", {s.x.number(-1e12F), s.x.number(1e12F)});
   return s.unbroadcast(s.g * exponent * slope);
 }
 
-Term extreme(S s) { return s.unbroadcast(s.g * s.x.then("Equal", {s.y}).mask()); }
+GradientTerm extreme(S s) { return s.unbroadcast(s.g * s.x.then("Equal", {s.y}).mask()); }
 
 // A reduction's result or gradient with the reduced axes put back, so that it broadcasts against x.
-Term kept(S s, const Term& reduced) {
+GradientTerm kept(S s, const GradientTerm& reduced) {
   if (s.y.rank() == s.x.rank() || s.y.rank() == 0) return reduced;
   return reduced.then("Unsqueeze", {s.in(1) ? s.in(1) : s.x.ints(s.node.integers("axes"))});
 }
 
-Term reduce_sum(S s) { return kept(s, s.g).then("Expand", {s.x.shape()}); }
+GradientTerm reduce_sum(S s) { return kept(s, s.g).then("Expand", {s.x.shape()}); }
 
-Term reduce_mean(S s) {
-  const Term share = s.y.then("Size").mask() / s.x.then("Size").mask();
+GradientTerm reduce_mean(S s) {
+  const GradientTerm share = s.y.then("Size").mask() / s.x.then("Size").mask();
   return kept(s, s.g * share).then("Expand", {s.x.shape()});
 }
 
-Term reduce_extreme(S s) { return kept(s, s.g) * s.x.then("Equal", {kept(s, s.y)}).mask(); }
+GradientTerm reduce_extreme(S s) { return kept(s, s.g) * s.x.then("Equal", {kept(s, s.y)}).mask(); }
 
-Term along_axis(S s, const Term& term) { return term.sum({s.node.integer("axis", -1)}); }
+GradientTerm along_axis(S s, const GradientTerm& term) { return term.sum({s.node.integer("axis", -1)}); }
 
-Term per_channel(S s, const Term& values) {
+GradientTerm per_channel(S s, const GradientTerm& values) {
   Ints shape(s.x.rank() - 1, 1);
   shape[0] = -1;
   return values.reshaped(s.x.ints(shape));
 }
 
-Term batch_normalization(S s) {
+GradientTerm batch_normalization(S s) {
   if (s.input > 0 || s.node.integer("training_mode", 0) != 0) return {};
   return s.g * per_channel(s, s.in(1) / (s.in(4) + s.node.real("epsilon", 1e-5F)).then("Sqrt"));
 }
 
-Term normalization(S s, const Term& scale, int64_t axis, int64_t groups) {
+GradientTerm normalization(S s, const GradientTerm& scale, int64_t axis, int64_t groups) {
   const Kernel kernel = normalization_kernel(positive_axis(axis, s.x.rank()), groups, s.node.real("epsilon", 1e-5F),
                                              !s.node.is("RMSNormalization"));
   return (s.g * scale).then(kernel, {s.x});
 }
 
-Term layer_normalization(S s) {
-  return s.input > 0 ? Term{} : normalization(s, s.in(1), s.node.integer("axis", -1), 1);
+GradientTerm layer_normalization(S s) {
+  return s.input > 0 ? GradientTerm{} : normalization(s, s.in(1), s.node.integer("axis", -1), 1);
 }
 
-Term group_normalization(S s) {
+GradientTerm group_normalization(S s) {
   if (s.input > 0) return {};
   // Before opset 21 the scale has one value for each group.
   const int64_t repeats = s.x.example()[1] / s.in(1).example()[0];
-  const Term scale = s.in(1).reshaped(s.x.ints({-1, 1})).then("Expand", {s.x.ints({1, repeats})});
+  const GradientTerm scale = s.in(1).reshaped(s.x.ints({-1, 1})).then("Expand", {s.x.ints({1, repeats})});
   return normalization(s, per_channel(s, scale), 1, s.node.integer("num_groups", 1));
 }
 
-Term lp_normalization(S s) {
+GradientTerm lp_normalization(S s) {
   const bool squares = s.node.integer("p", 2) == 2;
-  const Term direction = squares ? s.y : s.x.then("Sign");
+  const GradientTerm direction = squares ? s.y : s.x.then("Sign");
   return (s.g - direction * along_axis(s, s.g * s.y)) / not_zero(along_axis(s, s.x * direction));
 }
 
-Term straight_through(S s) { return s.input == 0 ? s.g : Term{}; }
+GradientTerm straight_through(S s) { return s.input == 0 ? s.g : GradientTerm{}; }
 
 }  // namespace
 
-Term swish_gradient(const Term& g, const Term& x, const Term& s) { return g.then(swish_kernel, {x, s}); }
+GradientTerm swish_gradient(const GradientTerm& g, const GradientTerm& x, const GradientTerm& s) {
+  return g.then(swish_kernel, {x, s});
+}
 
 Rules elementwise_rules() {
   return {
@@ -200,7 +202,7 @@ Rules elementwise_rules() {
 
       {"BatchNormalization", batch_normalization},
       {"InstanceNormalization",
-       [](S s) { return s.input > 0 ? Term{} : normalization(s, per_channel(s, s.in(1)), 2, 1); }},
+       [](S s) { return s.input > 0 ? GradientTerm{} : normalization(s, per_channel(s, s.in(1)), 2, 1); }},
       {"LayerNormalization", layer_normalization},
       {"RMSNormalization", layer_normalization},
       {"GroupNormalization", group_normalization},

@@ -43,21 +43,22 @@ Tensor mirrored(const Tensor& weight, int64_t groups) {
 }
 
 // ConvTranspose gives the gradient of the padded input; Pad, with mostly negative amounts, cuts that to size.
-Term conv_by_transpose(S s, const Window& window) {
+GradientTerm conv_by_transpose(S s, const Window& window) {
   const size_t axes = window.kernel.size();
-  const Term padded = s.g.then("ConvTranspose", {s.in(1)}, window.attributes(window.strides, Ints(2 * axes, 0)));
-  const Term excess = padded.shape() - s.x.shape(), zero = s.x.ints({0});
+  const GradientTerm padded =
+      s.g.then("ConvTranspose", {s.in(1)}, window.attributes(window.strides, Ints(2 * axes, 0)));
+  const GradientTerm excess = padded.shape() - s.x.shape(), zero = s.x.ints({0});
   Ints pads = conv_pads(s.node, s.x.example(), window.kernel);
   pads.resize(axes);
   pads.insert(pads.begin(), 2, 0);
-  Term before = s.x.ints(pads);
+  GradientTerm before = s.x.ints(pads);
   if (const std::string mode = s.node.text("auto_pad", ""); mode.starts_with("SAME"))
     before = (excess.then("Max", {zero}) + s.x.ints({mode == "SAME_LOWER" ? 1 : 0})) / s.x.ints({2});
   return padded.then("Pad", {concat({zero - before, before - excess}, 0)});
 }
 
 // ONNX Runtime's Conv is several times faster than its ConvTranspose, which is left for dense strided layers.
-Term conv(S s) {
+GradientTerm conv(S s) {
   if (s.input > 0) return {};
   const Window window(s);
   const size_t axes = window.kernel.size();
@@ -68,13 +69,13 @@ Term conv(S s) {
   const bool spread = window.strides != ones;
   if (weight == nullptr || std::ranges::min(pads) < 0 || (spread && (axes != 2 || window.groups == 1)))
     return conv_by_transpose(s, window);
-  const Term back{s.x.tape, s.x.tape->editor.constant("mirrored", mirrored(*weight, window.groups))};
+  const GradientTerm back{s.x.tape, s.x.tape->editor.constant("mirrored", mirrored(*weight, window.groups))};
   if (!spread) return s.g.then("Conv", {back}, window.attributes(ones, pads));
   return s.g.then(spread_kernel(s.node, window.kernel), {s.x.shape()})
       .then("Conv", {back}, window.attributes(ones, Ints(4, 0)));
 }
 
-Term conv_transpose(S s) {
+GradientTerm conv_transpose(S s) {
   if (s.input > 0) return {};
   const Window window(s);
   const size_t axes = window.kernel.size();
@@ -92,9 +93,9 @@ Term conv_transpose(S s) {
   return s.g.then("Conv", {s.in(1)}, window.attributes(window.strides, pads));
 }
 
-Term gemm(S s) {
+GradientTerm gemm(S s) {
   if (s.input == 2) return s.unbroadcast(s.g) * s.node.real("beta", 1);
-  const auto product = [&](const Term& a, int64_t turn_a, const Term& b, int64_t turn_b) {
+  const auto product = [&](const GradientTerm& a, int64_t turn_a, const GradientTerm& b, int64_t turn_b) {
     return a.then("Gemm", {b}, {{"transA", turn_a}, {"transB", turn_b}, {"alpha", s.node.real("alpha", 1)}});
   };
   const int64_t a = s.node.integer("transA", 0), b = s.node.integer("transB", 0);
@@ -102,25 +103,25 @@ Term gemm(S s) {
   return b == 0 ? product(s.in(0), 1 - a, s.g, 0) : product(s.g, 1, s.in(0), a);
 }
 
-Term matmul(S s) {
-  const Term other = s.in(1 - s.input);
+GradientTerm matmul(S s) {
+  const GradientTerm other = s.in(1 - s.input);
   const int64_t rank = other.rank();
   if (rank == 1 || s.x.rank() == 1) {
     // A vector lies along the other factor's last axis, or its last but one if it is the right factor.
     const bool down = s.in(0).rank() == 1 && s.in(1).rank() > 1;
-    const Term g = s.g.then("Unsqueeze", {s.x.ints({down ? -2 : -1})});
+    const GradientTerm g = s.g.then("Unsqueeze", {s.x.ints({down ? -2 : -1})});
     if (rank == 1) return g * (down ? other.then("Unsqueeze", {s.x.ints({-1})}) : other);
-    const Term products = down ? (g * other).swapped(rank - 2, rank - 1, rank) : g * other;
+    const GradientTerm products = down ? (g * other).swapped(rank - 2, rank - 1, rank) : g * other;
     return products.then("Flatten", {}, {{"axis", int64_t{-1}}}).sum({0}).reshaped(s.x.shape());
   }
-  const Term turned = other.swapped(rank - 2, rank - 1, rank);
-  const Term gradient = s.input == 0 ? s.g.then("MatMul", {turned}) : turned.then("MatMul", {s.g});
-  const auto batch = [](const Term& term) { return Shape(term.example().begin(), term.example().end() - 2); };
+  const GradientTerm turned = other.swapped(rank - 2, rank - 1, rank);
+  const GradientTerm gradient = s.input == 0 ? s.g.then("MatMul", {turned}) : turned.then("MatMul", {s.g});
+  const auto batch = [](const GradientTerm& term) { return Shape(term.example().begin(), term.example().end() - 2); };
   return batch(s.x) == batch(s.y) ? gradient : s.unbroadcast(gradient);
 }
 
 // "ab,bc->ac" becomes "ac,bc->ab" for the first input.
-Term einsum(S s) {
+GradientTerm einsum(S s) {
   std::string equation = s.node.text("equation", "");
   std::erase(equation, ' ');
   const size_t arrow = equation.find("->");
@@ -132,11 +133,11 @@ Term einsum(S s) {
   for (const char letter : own) {
     if (!sources.contains(letter) || (letter != '.' && std::ranges::count(own, letter) > 1)) return {};
   }
-  std::vector<Term> factors;
+  std::vector<GradientTerm> factors;
   for (size_t i = 0; i < s.node.inputs.size(); ++i) factors.push_back(i == s.input ? s.g : s.in(i));
   const bool shared = sources.contains('.') && !own.contains('.');
-  const Term gradient = factors[0].then("Einsum", {factors.begin() + 1, factors.end()},
-                                        {{"equation", sources + (shared ? "->..." : "->") + own}});
+  const GradientTerm gradient = factors[0].then("Einsum", {factors.begin() + 1, factors.end()},
+                                                {{"equation", sources + (shared ? "->..." : "->") + own}});
   if (!shared) return gradient;
   return gradient.reshaped(concat({s.x.ints({-1}), s.x.shape()}, 0)).sum({0}).reshaped(s.x.shape());
 }

@@ -28,6 +28,7 @@ Model with_hooks(const Evidence& evidence, Model model) {
 std::vector<float> match_means(const Tensor& value, const Shape& channels, const Means& means,
                                const Transform& transform) {
   const std::span<float> result = hook_result(value.shape);
+  if (result.empty()) return {};
   const std::vector<float> own = weighted_means(value, channels, means.saliency);
   std::vector<float> shifts(element_count(channels));
   for (size_t c = 0; c < own.size(); ++c) {

@@ -56,7 +56,7 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const
 // clipped energy over theirs, well inside the extreme.
 double tail_correction(const std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const std::vector<Bin>& bins,
                        double runs) {
-  if (bins.empty()) return 1;  // a table's range has taken the histogram's place
+  if (bins.empty()) return 1;  // only a table's range is known
   const double sign = side == &ChannelHarm::up ? 1 : -1,
                edge = 0.6 * sign * (sign > 0 ? bins.back() : bins.front()).value;
   double guessed = 0, seen = 0;

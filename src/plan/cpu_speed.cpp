@@ -16,8 +16,8 @@ LayerTime estimate(const Subject& subject, const Layer& layer) {
   const double results = elements(subject, layer.node->outputs[0]), work = layer.multiply_adds;
   const auto padded = [&](int64_t block) {
     const int64_t outputs = layer.layout && layer.node->is("Conv") ? layer.layout->outputs : block;
-    const auto padded = (outputs + block - 1) / block * block;
-    return work * padded / outputs;
+    const int64_t computed = (outputs + block - 1) / block * block;
+    return work * computed / outputs;
   };
   if (layer.layout && layer.layout->groups > 1 && layer.layout->inputs == 1)
     return {0.04 * work, (0.04 * work + 0.3 * results) * (layer.layout->rows() % 16 == 0 ? 1 : 1.8)};

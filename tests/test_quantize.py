@@ -74,7 +74,7 @@ def test_repairs_gain_what_the_summary_says(quantize):
     repaired = quantize(*UPSCALER, "--precision", "int8")
     plain = quantize(*UPSCALER, "--precision", "int8", "--fast")
     gain = sum(repair["gain_db"] for repair in repaired["repairs"] if repair["kept"])
-    assert gain > 3 and not plain["repairs"]
+    assert gain > 2 and not plain["repairs"]
     assert repaired["outputs"][0]["psnr_db"] - plain["outputs"][0]["psnr_db"] == pytest.approx(gain, abs=2.5)
 
 

@@ -171,7 +171,8 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
   for_each_sample(
       subject.samples, evidence.probed, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
         std::vector<Sums> sums(watches.size());
-        probe.run(sample, seeds.for_sample(place), [&](size_t id, const Tensor& value, const Tensor& gradient) {
+        // Other vectors than a comparison draws, so that it does not judge by those that were fitted to.
+        probe.run(sample, seeds.for_sample(place << 16), [&](size_t id, const Tensor& value, const Tensor& gradient) {
           if (value.size() == 0) return;
           add_sums(sums[id], watched[id], value, gradient);
           if (!watched[id].layer) return;

@@ -28,7 +28,7 @@ struct Seeds {
     return [this, place](std::span<const Tensor> values) {
       std::vector<Tensor> gradients;
       for (size_t i = 0; i < views.size(); ++i)
-        gradients.push_back(random_gradient(views[i], values[i], place << 16 | i));
+        gradients.push_back(random_gradient(views[i], values[i], place * views.size() + i));
       return gradients;
     };
   }

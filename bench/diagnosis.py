@@ -11,7 +11,6 @@ import json
 import os
 import random
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime as ort
+import polygraphy_run
 from numpy.typing import NDArray
 
 TARE = Path(__file__).resolve().parent.parent / "build/tare"
@@ -69,7 +69,7 @@ def faults(given: argparse.Namespace, feeds: list[Feed], folder: Path) -> dict[s
     """Only faults that at least double the squared output error count."""
     want = outputs(onnx.load(given.float), feeds)
     usual = squared_error(want, outputs(onnx.load(given.qdq), feeds))
-    rng, trials, misses = random.Random(given.qdq.name), 0, []
+    rng, trials, misses = random.Random(given.qdq.name + given.seed), 0, []
     for _ in range(5 * given.trials):
         if trials == given.trials:
             break
@@ -92,26 +92,35 @@ def seconds(work: Callable[[], object]) -> float:
     return sum(os.times()[:4]) - before
 
 
+def with_one_layer_rounded(model: onnx.ModelProto, place: int) -> onnx.ModelProto:
+    """Puts a Q/DQ pair before the node. Its scale, and the weights' rounding, would not change the time."""
+    made = onnx.ModelProto()
+    made.CopyFrom(model)
+    graph, name = made.graph, model.graph.node[place].input[0]
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(0.05, np.float32), "one/scale"))
+    graph.initializer.append(onnx.numpy_helper.from_array(np.array(0, np.int8), "one/zero"))
+    graph.node[place].input[0] = "one/dq"
+    graph.node.insert(place, onnx.helper.make_node("DequantizeLinear", ["one/q", "one/scale", "one/zero"], ["one/dq"]))
+    graph.node.insert(place, onnx.helper.make_node("QuantizeLinear", [name, "one/scale", "one/zero"], ["one/q"]))
+    return made
+
+
 def rerun_seconds(given: argparse.Namespace, feeds: list[Feed], folder: Path) -> float:
-    """A session and a pass for each layer. They all cost the same, so two are timed, and without any Q/DQ."""
+    """A session and a pass for each layer, with only that one quantized."""
     model = onnx.load(given.float)
-    layers = sum(node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul") for node in model.graph.node)
-    want = outputs(model, feeds)
-    return layers * min(seconds(lambda: squared_error(want, outputs(model, feeds))) for _ in range(2))
+    layers = [
+        i for i, node in enumerate(model.graph.node) if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+    ]
+
+    def each() -> list[float]:
+        want = outputs(model, feeds)
+        return [squared_error(want, outputs(with_one_layer_rounded(model, place), feeds)) for place in layers]
+
+    return seconds(each)
 
 
 def polygraphy_seconds(given: argparse.Namespace, feeds: list[Feed], folder: Path) -> float:
-    compare(given, given.qdq, "--save-inputs", folder / "in.json")
-    program = [Path(sys.executable).with_name("polygraphy"), "run"]
-    options = ["--onnxrt", "--onnx-outputs", "mark", "all", "--load-inputs", str(folder / "in.json")]
-
-    def both() -> None:
-        save = [*program, given.float, *options, "--save-outputs", folder / "out.json"]
-        subprocess.run(save, check=True, stdout=subprocess.DEVNULL)
-        load = [*program, given.qdq, *options, "--load-outputs", folder / "out.json"]
-        subprocess.run(load, check=False, stdout=subprocess.DEVNULL)  # it fails its tolerances
-
-    return seconds(both)
+    return seconds(lambda: polygraphy_run.compare(given.float, given.qdq, given.samples))
 
 
 def aimet_seconds(given: argparse.Namespace, feeds: list[Feed], folder: Path) -> float:
@@ -144,6 +153,7 @@ def main() -> None:
     for name in ("float", "qdq", "samples"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--trials", type=int, default=5)
+    parser.add_argument("--seed", default="", help="any text")
     parser.add_argument("--against", choices=list(OTHERS), default="rerun")
     given = parser.parse_args()
     feeds = [dict(np.load(path)) for path in sorted(given.samples.glob("*.npz"))]

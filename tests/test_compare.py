@@ -210,6 +210,31 @@ def test_a_wiped_out_tensor_is_found_where_gradients_are_blind(compare):
     assert result["layers"][0]["name"] == "norm"
 
 
+def test_large_errors_that_cancel_are_not_blamed(compare):
+    body = pair("x", "a", "coarse, z") + "[up] u = Mul(a, gain) n = Neg(x)" + pair("n", "e", "coarse, z")
+    body += (
+        "[down] d = Mul(e, gain) t = Tanh(x)" + pair("t", "c", "fine, z") + "[real] r = Mul(c, gain) y = Sum(u, d, r)"
+    )
+    constants = {"coarse": f32(0.2), "fine": f32(0.1), "gain": f32(1.5)}
+    layers = compare(model("(float[1,3,12,12] x) => (float[1,3,12,12] y)", body, **constants))["layers"]
+    assert layers[0]["name"] == "real" and layers[0]["share"] > 0.6
+    assert layers[1]["alone_db"] == pytest.approx(layers[0]["alone_db"] - 6, abs=1.5)
+
+
+def test_a_second_fault_shows_behind_wiped_out_scores(compare):
+    def detector(scale):
+        body = "r = Reshape(x, rows)" + pair("r", "d", "scale, z") + "[boxes] m = MatMul(d, w1) e = Add(m, middle)"
+        body += "l = MatMul(r, w2) p = Sigmoid(l) [joined] j = Concat<axis=2>(e, p)" + pair("j", "y", "pixels, z")
+        rng = np.random.default_rng(0)
+        constants = {"w1": f32(rng.normal(0, 8, (12, 4))), "w2": f32(rng.normal(size=(12, 8))), "middle": f32(200)}
+        constants |= {"rows": np.array([1, 36, 12]), "scale": f32(scale), "pixels": f32(3)}
+        return model("(float[1,3,12,12] x) => (float[1,36,12] y)", body, **constants)
+
+    assert compare(detector(0.03), "--output-kind", "detections")["layers"][0]["name"] == "joined"
+    diagnosis = compare(detector(0.9), "--output-kind", "detections")["diagnosis"]
+    assert {line.split("'")[1] for line in diagnosis} == {"boxes", "joined"}
+
+
 def test_a_fault_within_a_branch_is_found(compare):
     def branching(first, second):
         taken = f"t () => (float[1,4,12,12] o) {{ {first} [one] c = Conv(a, w1) {second} [two] o = Conv(d, w2) }}"

@@ -65,7 +65,10 @@ struct Charger {
   // An integer tensor is charged to the layer that reads it, else to any reader, else to its writer. An FP16 result is
   // charged to the node that computes it.
   void charge(ErrorSource& source) const {
-    const Node* maker = writer(source.shown, [&](const Node& node) { return hands_on(node); });
+    // No one input of a Concat answers for the scale that they all share.
+    const Node* maker = writer(source.shown, [&](const Node& node) {
+      return hands_on(node) && !(node.is("Concat") && is_paired(node) && source.kind != ErrorSource::Kind::half);
+    });
     std::vector<const Node*> readers;
     std::set<const Node*> seen;
     if (source.kind != ErrorSource::Kind::half || maker == nullptr) find_readers(source.tensor, readers, seen);

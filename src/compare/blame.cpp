@@ -1,8 +1,8 @@
 #include "compare/blame.h"
 
 #include <algorithm>
+#include <numeric>
 
-#include "compare/measure.h"
 #include "sensitivity/seeds.h"
 #include "stats/channels.h"
 
@@ -11,6 +11,7 @@ namespace {
 
 constexpr size_t least_probes = 8, most_probes = 32, confirming_samples = 4, confirmed_at_once = 3;
 constexpr double gross_noise = 0.03;  // 15 dB
+constexpr double spent_loss = 0.5;    // 3 dB
 
 // A sample that stands for others: the sum of weight times loss estimates the mean loss of all.
 struct Picks {
@@ -54,12 +55,26 @@ Survey survey_clean(const Subject& subject, Model model, const Picks& picks) {
   return all;
 }
 
+// Sums over the confirming samples, of one node's error e and the whole error E.
+struct Products {
+  double own = 0, shared = 0, whole = 0;  // e.e, e.E and E.E
+
+  // The smaller e is beside E, the more of e.E is chance, and the better e.e tells its part.
+  double part() const {
+    const double trust = std::min(2 * own / (whole + 1e-30), 1.0);
+    return std::lerp(own, std::clamp(shared, 0.0, std::sqrt(own * whole)), trust);
+  }
+};
+
 struct Blamer {
   const Subject& subject;
   const Clean& clean;
+  const Names& partners;
+  const Measured& measured;
   const Survey& survey;
   Seeds seeds;  // with the views under the clean model's names
   Blame blame{std::vector<SourceBlame>(clean.sources.size())};
+  double unexplained = 0;     // the clean model's own loss
   double weights_factor = 1;  // on the loss
 
   Sample feed(const Sample& sample) const { return translated(sample, subject.model, clean.model); }
@@ -113,10 +128,10 @@ struct Blamer {
     const auto is_weights = [&](size_t i) { return clean.sources[i].kind == ErrorSource::Kind::weights; };
     double estimated = 1e-30;
     for (size_t i = 0; i < clean.sources.size(); ++i) estimated += is_weights(i) ? blame.sources[i].tally.rounding : 0;
-    weights_factor = std::min(blame.unexplained / estimated, 4.0);
+    weights_factor = std::min(unexplained / estimated, 4.0);
     for (size_t i = 0; i < clean.sources.size(); ++i)
       blame.sources[i].tally.rounding *= is_weights(i) ? weights_factor : 1;
-    blame.unexplained -= weights_factor * estimated;
+    unexplained -= weights_factor * estimated;
   }
 
   // Gradients cannot see an overflow. The first is put ahead of all else, for a real run to judge; later ones are
@@ -127,7 +142,8 @@ struct Blamer {
       ErrorTally& tally = blame.sources[i].tally;
       if (clean.sources[i].kind == ErrorSource::Kind::half && tally.clipped > 0 && !std::exchange(overflowed, true))
         tally.clipping = ruined;
-      blame.nodes[clean.sources[i].node].loss += tally.rounding + tally.clipping;
+      NodeBlame& node = blame.nodes[clean.sources[i].node];
+      node.part = node.alone += tally.rounding + tally.clipping;
     }
   }
 
@@ -173,24 +189,44 @@ struct Blamer {
     return loss;
   }
 
-  // With a `reference`, also measures what is unexplained.
-  void confirm(const Names& nodes, const Picks& picks, const Session* reference) {
+  std::vector<Tensor> seeded(std::span<const Tensor> of_all_views) const {
+    std::vector<Tensor> chosen;
+    for (const OutputView& view : seeds.views)
+      chosen.push_back(of_all_views[std::ranges::find(partners, view.name) - partners.begin()]);
+    return chosen;
+  }
+
+  // Returns the clean model's own loss.
+  double confirm(const Names& nodes, const Picks& picks) {
     const Session session(with_switches(nodes), subject.runtime);
-    for (const std::string& node : nodes) blame.nodes[node] = {0, true};
+    std::vector<Products> sums(nodes.size());
+    double own_loss = 0;
     for_each_sample(
         subject.samples, picks.samples, subject.runtime, "confirming", [&](size_t place, const Sample& sample) {
           const Sample fed = feed(sample);
-          const std::vector<Tensor> exact = run_alone(session, fed, "");
-          std::vector<double> losses;
-          for (const std::string& node : nodes) losses.push_back(loss_between(exact, run_alone(session, fed, node)));
-          losses.push_back(reference != nullptr
-                               ? loss_between(reference->run(translated(fed, clean.model, subject.model)), exact)
-                               : 0);
-          return [&, losses, weight = picks.weights[place]] {
-            for (size_t i = 0; i < nodes.size(); ++i) blame.nodes[nodes[i]].loss += weight * losses[i];
-            blame.unexplained += weight * losses.back();
+          const BothRuns real = measured.rerun(translated(fed, clean.model, subject.model));  // as its inputs round it
+          const std::vector<Tensor> want = seeded(real.want), got = seeded(real.got),
+                                    exact = run_alone(session, fed, "");
+          const double left = loss_between(want, exact), undone = loss_between(exact, got),
+                       whole = loss_between(want, got);
+          std::vector<Products> products;
+          for (const std::string& node : nodes) {
+            const std::vector<Tensor> alone = run_alone(session, fed, node);
+            // (alone - exact).(got - want), from distances only
+            const double shared = (loss_between(want, alone) + undone - loss_between(alone, got) - left) / 2;
+            products.push_back({loss_between(exact, alone), shared, whole});
+          }
+          return [&, products, left, weight = picks.weights[place]] {
+            for (size_t i = 0; i < nodes.size(); ++i) {
+              for (const auto sum : {&Products::own, &Products::shared, &Products::whole})
+                sums[i].*sum += weight * products[i].*sum;
+            }
+            own_loss += weight * left;
           };
         });
+    for (size_t i = 0; i < nodes.size(); ++i)
+      blame.nodes[nodes[i]] = {.alone = sums[i].own, .part = sums[i].part(), .confirmed = true};
+    return own_loss;
   }
 
   // Adds the nodes whose own error is too large for a first-order estimate. A gradient does not see a tensor wiped out
@@ -213,44 +249,65 @@ struct Blamer {
   // The worst nodes that no real run has judged. None once the very worst has been.
   Names to_confirm() const {
     Names order = blame.nodes | std::views::keys | std::ranges::to<Names>();
-    std::ranges::stable_sort(order, std::greater{}, [&](const std::string& node) { return blame.nodes.at(node).loss; });
+    std::ranges::stable_sort(order, std::greater{}, [&](const std::string& node) { return blame.nodes.at(node).part; });
     if (order.empty() || blame.nodes.at(order[0]).confirmed) return {};
     std::erase_if(order, [&](const std::string& node) {
-      return blame.nodes.at(node).confirmed || blame.nodes.at(node).loss == 0;
+      return blame.nodes.at(node).confirmed || blame.nodes.at(node).part == 0;
     });
     order.resize(std::min(order.size(), confirmed_at_once));
     return order;
   }
+
+  Blame run(const Picks& probed, bool histograms) && {
+    if (seeds.outputs.empty()) return std::move(blame);
+    blame.samples = std::set(probed.samples.begin(), probed.samples.end()).size();
+    estimate(probed, histograms);
+    const Picks confirming =
+        pick_samples(subject, measured.losses, std::min(confirming_samples, measured.losses.size()));
+    if (clean.rounded_weights) {
+      unexplained = confirm({}, confirming);
+      share_out_weights();
+    }
+    sum_by_node();
+    const double own_loss = confirm(with_gross_errors(to_confirm()), confirming);
+    if (!clean.rounded_weights) unexplained = own_loss;
+    for (int round = 0; round < 3 && !to_confirm().empty(); ++round) confirm(to_confirm(), confirming);
+
+    double total = unexplained + 1e-12;  // below this, FP32's own rounding would get shares
+    for (const auto& [name, node] : blame.nodes) total += node.part;
+    for (auto& [name, node] : blame.nodes) node.share = node.part / total;
+    blame.unexplained = unexplained > 1e-9 ? unexplained / total : 0;
+    return std::move(blame);
+  }
 };
+
+// Scores and probabilities are bounded. Once they are lost, the task's view cannot tell how much else is wrong.
+bool is_spent(const OutputError& output) {
+  return output.measured && output.kind != OutputKind::other && output.sqnr_db < decibels(spent_loss) &&
+         output.raw_sqnr_db > output.sqnr_db + 3;
+}
 
 }  // namespace
 
-Blame find_blame(const Subject& subject, const Clean& clean, const Names& partners, std::span<const double> losses,
+Blame find_blame(const Subject& subject, const Clean& clean, const Names& partners, const Measured& measured,
                  bool histograms) {
-  const Picks probed = pick_samples(subject, losses, std::clamp(losses.size() / 8, least_probes, most_probes));
+  const Picks probed =
+      pick_samples(subject, measured.losses, std::clamp(measured.losses.size() / 8, least_probes, most_probes));
   const Survey survey = survey_clean(subject, clean.model, probed);
   std::vector<OutputView> views = subject.views;
   for (size_t i = 0; i < views.size(); ++i) views[i].name = partners[i];
-  Blamer blamer{subject, clean, survey, Seeds(clean.model, survey, views)};
-  if (blamer.seeds.outputs.empty()) return std::move(blamer.blame);
-  blamer.blame.samples = std::set(probed.samples.begin(), probed.samples.end()).size();
-  blamer.estimate(probed, histograms);
+  const auto judge = [&](bool with_histograms) {
+    return Blamer{subject, clean, partners, measured, survey, Seeds(clean.model, survey, views)}.run(probed,
+                                                                                                     with_histograms);
+  };
+  Blame blame = judge(histograms);
+  if (std::ranges::none_of(measured.outputs, is_spent)) return blame;
 
-  Names measured;
-  for (const OutputView& view : blamer.seeds.views)
-    measured.push_back(subject.views[std::ranges::find(partners, view.name) - partners.begin()].name);
-  const Session reference(with_outputs(subject.model, measured), subject.runtime);
-  const Picks confirming = pick_samples(subject, losses, std::min(confirming_samples, losses.size()));
-  if (clean.rounded_weights) {
-    blamer.confirm({}, confirming, &reference);
-    blamer.share_out_weights();
-  }
-  blamer.sum_by_node();
-  blamer.confirm(blamer.with_gross_errors(blamer.to_confirm()), confirming,
-                 clean.rounded_weights ? nullptr : &reference);
-  for (int round = 0; round < 3 && !blamer.to_confirm().empty(); ++round)
-    blamer.confirm(blamer.to_confirm(), confirming, nullptr);
-  return std::move(blamer.blame);
+  for (size_t i = 0; i < views.size(); ++i) views[i] = {.name = partners[i], .signals = {measured.plain_signals[i]}};
+  const Blame plain = judge(false);
+  for (auto& [name, node] : blame.nodes) node.share = std::midpoint(node.share, plain.nodes.at(name).share);
+  blame.unexplained = std::midpoint(blame.unexplained, plain.unexplained);
+  return blame;
 }
 
 }  // namespace tare

@@ -2,8 +2,12 @@
 //
 // One backward pass for each of a few samples estimates that for all sources: a random gradient dotted with a source's
 // error, and squared. The estimate is noisy and of first order, so the nodes that it puts first are then run for real.
+//
+// Errors of first order add up, but large ones mask and cancel each other. So a large one counts only as far as it is
+// found in the real error E: by its product e.E, which sums to E.E over all sources.
 #pragma once
 
+#include "compare/measure.h"
 #include "compare/weights.h"
 #include "run/subject.h"
 #include "stats/histogram.h"
@@ -17,19 +21,20 @@ struct SourceBlame {
 };
 
 struct NodeBlame {
-  double loss = 0;
+  double alone = 0, part = 0;  // its loss by itself, and its part in the loss of all together
+  double share = 0;
   bool confirmed = false;
 };
 
 struct Blame {
   std::vector<SourceBlame> sources;        // beside the clean model's
   std::map<std::string, NodeBlame> nodes;  // by the other's node name
-  double unexplained = 0;                  // the clean model's own loss
+  double unexplained = 0;                  // the share of the clean model's own loss
   size_t samples = 0;
 };
 
-// `partners` are the clean model's names for the subject's views, and `losses` those of the subject's samples.
-Blame find_blame(const Subject& subject, const Clean& clean, const Names& partners, std::span<const double> losses,
+// `partners` are the clean model's names for the subject's views.
+Blame find_blame(const Subject& subject, const Clean& clean, const Names& partners, const Measured& measured,
                  bool histograms);
 
 }  // namespace tare

@@ -90,8 +90,7 @@ void compare_models(Comparison& result, const Subject& subject, const Model& oth
   }
   const Measured measured = measure_models(subject, alignment, partners, options);
   const Clean clean = clean_model(subject.model, alignment, measured.drifts);
-  const Blame blame =
-      find_blame(subject, clean, partners, measured.losses, options.pictures || !options.report.empty());
+  const Blame blame = find_blame(subject, clean, partners, measured, options.pictures || !options.report.empty());
   result.outputs = measured.outputs;
   result.probed_samples = blame.samples;
   result.rescaled = alignment.rescaled;

@@ -94,9 +94,7 @@ void list_layers(Comparison& comparison, const Model& reference, const Alignment
                  const Measured& measured, const Blame& blame) {
   std::unordered_map<std::string, std::vector<size_t>> sources;
   for (size_t id = 0; id < clean.sources.size(); ++id) sources[clean.sources[id].node].push_back(id);
-  double total = blame.unexplained + 1e-12;  // below this, FP32's own rounding would get shares
-  for (const auto& [name, node] : blame.nodes) total += node.loss;
-  comparison.unexplained = blame.unexplained > 1e-9 ? blame.unexplained / total : 0;
+  comparison.unexplained = blame.unexplained;
 
   const Lister lister{alignment, clean, blame};
   std::unordered_set<std::string> paired;
@@ -110,9 +108,9 @@ void list_layers(Comparison& comparison, const Model& reference, const Alignment
     row.precision = alignment.precisions.contains(node.name) ? alignment.precisions.at(node.name) : "fp32";
     lister.add_sources(row, sources[node.name]);
     if (const auto found = blame.nodes.find(node.name); found != blame.nodes.end()) {
-      row.share = found->second.loss / total;
+      row.share = found->second.share;
       row.confirmed = found->second.confirmed;
-      row.alone_db = decibels(found->second.loss);
+      row.alone_db = decibels(found->second.alone);
     }
     if (measured.drifts.contains(node.name))
       row.accumulated_db = measured.drifts.at(node.name).sqnr_db(alignment.rescaled);

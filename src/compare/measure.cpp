@@ -11,19 +11,13 @@ namespace {
 
 constexpr size_t drift_samples = 8;
 
-// Runs `work` on each sample. It gives the wanted and the actual outputs, and what it saw within.
-struct Outcome {
-  std::vector<Tensor> want, got;
-  std::vector<Drift> drifts;
-};
-
 Measured measure(const Subject& subject, const std::vector<OutputView>& views, const Names& drift_names,
-                 const CompareOptions& options, const std::function<Outcome(size_t place, const Sample&)>& work) {
+                 const CompareOptions& options, const std::function<BothRuns(size_t place, const Sample&)>& work) {
   const Samples& samples = subject.samples;
   Measured measured{.losses = std::vector<double>(samples.fit.size(), -1)};
   std::vector<OutputTally> totals(views.size());
   for_each_sample(samples, samples.fit, subject.runtime, "comparing", [&](size_t place, const Sample& sample) {
-    Outcome outcome = work(place, sample);
+    BothRuns outcome = work(place, sample);
     std::vector<OutputTally> tallies;
     double loss = 0;
     for (size_t i = 0; i < views.size(); ++i) {
@@ -37,7 +31,9 @@ Measured measure(const Subject& subject, const std::vector<OutputView>& views, c
       for (size_t i = 0; i < drifts.size(); ++i) measured.drifts[drift_names[i]].add(drifts[i]);
     };
   });
+  const auto usable = static_cast<double>(count_usable(samples, samples.fit));
   for (size_t i = 0; i < views.size(); ++i) {
+    measured.plain_signals.push_back(totals[i].difference.raw.signal / usable);
     measured.outputs.push_back(output_error(views[i], totals[i]));
     measured.outputs[i].measured = std::ranges::contains(subject.views, views[i].name, &OutputView::name);
   }
@@ -122,9 +118,9 @@ Measured measure_models(const Subject& subject, const Alignment& alignment, cons
                                        : with_taps(with_outputs(alignment.simulated, partners), taps.other),
                             subject.runtime);
   });
-  return measure(subject, views, taps.nodes, options, [&](size_t place, const Sample& sample) {
-    Outcome outcome;
-    if (place < drift_samples) outcome.drifts.resize(taps.nodes.size());
+  const auto run = [&subject, &alignment, sessions, taps](const Sample& sample, bool within) {
+    BothRuns outcome;
+    if (within) outcome.drifts.resize(taps.nodes.size());
     std::vector<Tensor> kept(outcome.drifts.size());
     // In a loop's body, the first turn counts.
     outcome.want = sessions[0]->run(sample, [&](size_t id, std::span<const Tensor> read) {
@@ -139,7 +135,11 @@ Measured measure_models(const Subject& subject, const Alignment& alignment, cons
           return Tensor{};
         });
     return outcome;
-  });
+  };
+  Measured measured = measure(subject, views, taps.nodes, options,
+                              [&](size_t place, const Sample& sample) { return run(sample, place < drift_samples); });
+  measured.rerun = std::bind_back(run, false);
+  return measured;
 }
 
 Measured measure_saved(const Subject& subject, const Model& model, const Saved& saved, const Names& inner,
@@ -152,7 +152,7 @@ Measured measure_saved(const Subject& subject, const Model& model, const Saved& 
   const Session session(with_outputs(model, names), subject.runtime);
   return measure(subject, views, inner, options, [&](size_t place, const Sample& sample) {
     const Sample given = saved.load(subject.samples.fit[place]);
-    Outcome outcome{session.run(sample)};
+    BothRuns outcome{session.run(sample)};
     for (size_t i = 0; i < names.size(); ++i) {
       const Tensor& want = outcome.want[i];
       if (!given.contains(names[i]))

@@ -9,10 +9,18 @@
 
 namespace tare {
 
+// The wanted and the actual values of `all_views` for one sample, and what was seen within.
+struct BothRuns {
+  std::vector<Tensor> want, got;
+  std::vector<Drift> drifts;
+};
+
 struct Measured {
   std::vector<OutputError> outputs;
-  std::vector<double> losses;  // beside the subject's samples; negative for one that was skipped
-  Drifts drifts;               // by the other's node name or, of saved outputs, by tensor
+  std::vector<double> losses;                    // beside the subject's samples; negative for one that was skipped
+  Drifts drifts;                                 // by the other's node name or, of saved outputs, by tensor
+  std::vector<double> plain_signals;             // of each view's values as they are, in a typical sample
+  std::function<BothRuns(const Sample&)> rerun;  // of two models; refers to the subject and the alignment
 };
 
 // The subject's views, and then plain ones of its outputs that are not measured.

@@ -13,7 +13,7 @@ TIDY ?= $(filter %.cpp,$(SOURCES))
 # `make wheel PYTHON=/path/to/python3.12` builds for another Python, in a folder of its own.
 BUILD := build$(if $(PYTHON),-$(notdir $(PYTHON)))
 
-.PHONY: build python wheel archive install demo test test-full fuzz lint format clean
+.PHONY: build python wheel archive install demo test test-full bench fuzz lint format clean
 
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target tare_cli
@@ -44,6 +44,11 @@ test: python $(TARE_ENV)/.tensorrt-rtx-$(TENSORRT_RTX) $(TARE_ENV)/.polygraphy-$
 
 test-full: test
 	python -m pytest -q -rs -m full
+
+# Hours for the whole grid; it resumes. For a part: make bench BENCH="--only det_fastestdet int8 modelopt-max"
+BENCH ?= --large all
+bench: build
+	python bench/side_by_side.py --work build/bench --samples build/bench/samples --rows build/bench/rows.jsonl --table $(BENCH)
 
 FUZZ_SECONDS ?= 60
 fuzz: $(TARE_ENV)/.ready

@@ -1,25 +1,35 @@
-"""Quantizes the shared corpus with Tare and with ONNX Runtime's calibrators, one whole process after the other.
+"""Runs Tare and its peers on the same models and samples, one whole process after the other.
 
     python bench/side_by_side.py --samples DIR [--only NAME ...] [--no-judge] RUN ...
+    python bench/side_by_side.py --samples DIR --work DIR --rows FILE --large --table all
 
-A RUN is one of RUNS below, or the name of a peer in the yardstick's peers.py. Prints a JSON line for each model and
-run, then each run's geometric mean time and mean SQNR.
+Prints a JSON line for each model and run, then each run's geometric mean time and mean SQNR. It needs the corpus and
+the judge in ../shared. A run with "cpu" in its name is judged on ONNX Runtime's integer kernels, and any other as
+written, with FP16 rounded. `compare` and `polygraphy` compare the model with the result of ort-trt-minmax.
 """
 
 import argparse
 import json
-import os
+import multiprocessing
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parent.parent
-YARDSTICK = ROOT.parent / "shared/yardstick"
-RUNS = {
+from environments import python_with, variables
+from process import last_words, timed
+from table import Row, tables
+
+BENCH = Path(__file__).resolve().parent
+TARE, YARDSTICK = BENCH.parent / "build/tare", BENCH.parent.parent / "shared/yardstick"
+OWN = {
     "fast": "--fast --precision int8",
     "int8": "--precision int8",
     "auto": "",
@@ -28,51 +38,159 @@ RUNS = {
     "cpu-int8": "--target onnxruntime --precision int8",
     "cpu-auto": "--target onnxruntime",
 }
+IN_YARDSTICK = [f"ort-{form}-{method}" for form in ("trt", "cpu") for method in ("minmax", "entropy", "percentile")]
+IN_YARDSTICK += ["nncf-cpu"]
+IN_PEER_RUNS = ["nncf-cpu-transformer", "nncf-cpu-control", "modelopt-max", "modelopt-entropy", "modelopt-fp16"]
+IN_PEER_RUNS += ["aimet-int8", "aimet-adaround", "aimet-sensitivity", "quark-int8", "quark-adaround"]
+IN_PEER_RUNS += ["occ-fp16", "occ-fp16-search"]
+COMPARING = ["compare", "polygraphy"]
+RUNS = [*OWN, *IN_YARDSTICK, *IN_PEER_RUNS, *COMPARING]
+LARGE = ["resnet50", "vit_b16", "detr", "bert_base", "whisper_tiny_encoder"]
+COMPARED_SAMPLES = 8  # Polygraphy keeps every tensor of every sample
 
 
-def measure(run: str, model: Path, samples: Path, output: Path) -> dict[str, Any]:
-    command: list[str | Path] = [sys.executable, "-B", YARDSTICK / "peers.py", run, model, samples, output]
-    if run in RUNS:
-        command = [ROOT / "build/tare", "quantize", model, "--data", samples, "-o", output, *RUNS[run].split()]
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    seconds = round(time.perf_counter() - start, 2)
-    return {"exit": os.waitstatus_to_exitcode(status), "seconds": seconds, "megabytes": usage.ru_maxrss // 1024}
+def scoring(function: str, *arguments: Any) -> Any:
+    sys.dont_write_bytecode = True
+    sys.path.append(str(YARDSTICK))
+    return getattr(import_module("scoring"), function)(*arguments)
+
+
+def with_yardstick(python: Path) -> dict[str, str]:
+    return variables(python) | {"PYTHONPATH": str(YARDSTICK)}
+
+
+@dataclass
+class Subject:
+    name: str
+    model: Path
+    samples: Path
+
+
+@dataclass
+class Bench:
+    given: argparse.Namespace
+    worker: Executor
+
+    def python(self, run: str) -> tuple[Path, str]:
+        if run in OWN or run == "compare":
+            return Path(sys.executable), ""
+        return python_with(run.split("-")[0], self.given.work and self.given.work / "envs")
+
+    def subject(self, name: str) -> Subject:
+        if name not in LARGE:
+            samples = self.given.samples / name
+            return Subject(name, self.worker.submit(scoring, "corpus_model", name, samples).result(), samples)
+        folder = self.given.samples / name
+        if not (folder / "model.onnx").exists():
+            python = self.python("export")[0]
+            export = [python, BENCH / "export_models.py", name, folder]
+            subprocess.run(export, check=True, capture_output=True, text=True, env=with_yardstick(python))
+        return Subject(name, folder / "model.onnx", folder / "fit")
+
+    def command(self, run: str, subject: Subject, output: Path) -> list[str | Path]:
+        if run in OWN:
+            return [TARE, "quantize", subject.model, "--data", subject.samples, "-o", output, *OWN[run].split()]
+        if run in COMPARING:
+            return self.comparing(run, subject, output.parent)
+        script = YARDSTICK / "peers.py" if run in IN_YARDSTICK else BENCH / "peer_runs.py"
+        return [self.python(run)[0], script, run, subject.model, subject.samples, output]
+
+    def comparing(self, run: str, subject: Subject, folder: Path) -> list[str | Path]:
+        few, other = Subject(subject.name, subject.model, folder / "few"), folder / "other.onnx"
+        few.samples.mkdir()
+        for path in sorted(subject.samples.glob("*.npz"))[:COMPARED_SAMPLES]:
+            shutil.copy(path, few.samples)
+        subprocess.run(self.command("ort-trt-minmax", few, other), check=True, capture_output=True, text=True)
+        if run == "compare":
+            return [TARE, "compare", few.model, other, "--data", few.samples]
+        return [self.python(run)[0], BENCH / "polygraphy_run.py", few.model, other, few.samples]
+
+    def measure(self, run: str, subject: Subject) -> Row:
+        with tempfile.TemporaryDirectory() as folder:
+            output, log, (python, version) = Path(folder) / "out.onnx", Path(folder) / "log", self.python(run)
+            row = timed(self.command(run, subject, output), with_yardstick(python), log, self.given.limit)
+            if version:
+                row["version"] = version
+            if row["exit"] != 0 if run in COMPARING else not output.exists():
+                row.setdefault("problem", last_words(log.read_text(errors="replace")) or f"exit {row['exit']}")
+            if output.exists() and "problem" not in row and not self.given.no_judge:
+                row |= self.worker.submit(scoring, "score", subject.name, subject.model, output, "cpu" in run).result()
+            if self.given.work:
+                (self.given.work / "logs").mkdir(parents=True, exist_ok=True)
+                shutil.copy(log, self.given.work / f"logs/{subject.name}.{run}.txt")
+        return row
+
+    def is_done(self, row: Row | None) -> bool:
+        if (
+            row is None
+            or self.given.again
+            or "exit" not in row
+            or row.get("limit", self.given.limit) < self.given.limit
+        ):
+            return False
+        return self.given.no_judge or row["run"] in COMPARING or "sqnr_db" in row or "problem" in row
+
+    def rows(self, earlier: list[Row]) -> Iterator[Row]:
+        known = {(row["model"], row["run"]): row for row in earlier}
+        corpus = self.worker.submit(scoring, "corpus_names").result()
+        if unknown := set(self.given.only) - {*corpus, *LARGE}:
+            sys.exit(f"No model is called {', '.join(unknown)}. There are {', '.join(corpus + LARGE)}.")
+        for name in self.given.only or corpus + LARGE * self.given.large:
+            for run in self.given.runs:
+                row = known.get((name, run))
+                if row is None or not self.is_done(row):
+                    try:
+                        row = {"model": name, "run": run} | self.measure(run, self.subject(name))
+                    except subprocess.CalledProcessError as failure:
+                        row = {"model": name, "run": run, "problem": f"set-up failed: {last_words(failure.stderr)}"}
+                    if self.given.rows:
+                        with self.given.rows.open("a") as file:
+                            print(json.dumps(row), file=file)
+                print(json.dumps(row), flush=True, file=sys.stderr if self.given.table else sys.stdout)
+                yield row
+
+
+def arguments() -> argparse.Namespace:
+    def path(text: str) -> Path:
+        return Path(text).absolute()
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("runs", nargs="*", metavar="RUN", help=f"all, or some of {', '.join(RUNS)}")
+    parser.add_argument("--samples", type=path, required=True, help="written there if missing, as are larger models")
+    parser.add_argument("--only", action="append", default=[], help="a model's name")
+    parser.add_argument("--large", action="store_true", help=f"also {', '.join(LARGE)}, from Hugging Face")
+    parser.add_argument("--no-judge", action="store_true")
+    parser.add_argument(
+        "--work", type=path, help="for the peers' environments and logs; without it they run in this one"
+    )
+    parser.add_argument("--rows", type=path, help="a JSON-lines file to add to; what it holds is not run again")
+    parser.add_argument("--again", action="store_true", help="run even that; the later row counts")
+    parser.add_argument("--limit", type=float, default=1800, help="seconds for one run")
+    parser.add_argument("--table", action="store_true", help="print all rows as Markdown; needs no RUN")
+    given = parser.parse_args()
+    given.runs = RUNS if given.runs == ["all"] else given.runs
+    if not set(given.runs) <= set(RUNS) or not (given.runs or given.table):
+        parser.error(f"give all, or runs from {', '.join(RUNS)}")
+    if given.runs and not YARDSTICK.is_dir():
+        parser.error(f"the corpus and the judge are not in {YARDSTICK.parent}")
+    return given
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("runs", nargs="+")
-    parser.add_argument("--samples", type=Path, required=True, help="written there if missing")
-    parser.add_argument("--only", action="append", help="a model's name")
-    parser.add_argument("--no-judge", action="store_true")
-    given = parser.parse_args()
-    sys.path.append(str(YARDSTICK))
-    from corpus import entries
-
-    rows = []
-    for name, entry in entries().items():
-        if given.only and name not in given.only:
-            continue
-        if not (given.samples / name).exists():
-            entry.write_calibration(given.samples / name)
-        for run in given.runs:
-            with tempfile.TemporaryDirectory() as folder:
-                output = Path(folder) / "out.onnx"
-                row = {"model": name, "run": run} | measure(run, entry.model, given.samples / name, output)
-                if output.exists() and not given.no_judge:
-                    # In a process of its own: a child's peak memory counts from its parent's.
-                    judge = [sys.executable, "-B", str(YARDSTICK / "judge.py"), name, str(output)]
-                    row |= json.loads(subprocess.check_output(judge + ["--cpu"] * ("cpu" in run)))
-            print(json.dumps(row), flush=True)
-            rows.append(row)
+    given = arguments()
+    lines = given.rows.read_text().splitlines() if given.rows and given.rows.exists() else []
+    earlier: list[Row] = [json.loads(line) for line in lines]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        rows = list(Bench(given, worker).rows(earlier)) if given.runs else []
+    if given.table:
+        print(tables(sorted(earlier + rows, key=lambda row: RUNS.index(row["run"]))), end="")
+        return
     for run in given.runs:
-        own = [row for row in rows if row["run"] == run]
-        summary = {"run": run, "seconds": round(statistics.geometric_mean(row["seconds"] for row in own), 2)}
-        if all("sqnr_db" in row for row in own):
-            summary["sqnr_db"] = round(statistics.mean(row["sqnr_db"] for row in own), 2)
-        print(json.dumps(summary))
+        if own := [row for row in rows if row["run"] == run and "problem" not in row]:
+            summary = {"run": run, "seconds": round(statistics.geometric_mean(row["seconds"] for row in own), 2)}
+            if all("sqnr_db" in row for row in own):
+                summary["sqnr_db"] = round(statistics.mean(row["sqnr_db"] for row in own), 2)
+            print(json.dumps(summary))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "half/mend.h"
-#include "quantize/observe.h"
+#include "quantize/influence.h"
 #include "quantize/repairs.h"
 #include "quantize/search.h"
 #include "quantize/table_ranges.h"

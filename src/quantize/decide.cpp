@@ -5,7 +5,7 @@
 #include "data/noise.h"
 #include "half/mend.h"
 #include "plan/speed.h"
-#include "quantize/observe.h"
+#include "quantize/influence.h"
 #include "quantize/repairs.h"
 #include "quantize/search.h"
 #include "stats/error_measure.h"

@@ -73,10 +73,12 @@ Draft balanced_draft(const Evidence& evidence, const Choice& int8, bool equalize
 }
 
 void round_draft(const Evidence& evidence, Draft& draft, bool compensate) {
-  std::unordered_map<const Node*, float> input_steps;
+  std::unordered_map<const Node*, float> steps;
   for (const auto& [site, grid] : std::views::zip(draft.sites, draft.grids)) {
-    for (const Index::Use& use : site.uses) input_steps[use.node] = grid.step;
+    for (const Index::Use& use : site.uses) steps[use.node] = grid.step;
   }
+  draft.input_steps.assign_range(evidence.layers |
+                                 std::views::transform([&](const Layer& layer) { return steps[layer.node]; }));
   const Rewriter copy(draft.equalized.model);
   draft.factors.assign(draft.int8.size(), {});
   draft.bias_changes.assign(draft.int8.size(), {});
@@ -92,7 +94,7 @@ void round_draft(const Evidence& evidence, Draft& draft, bool compensate) {
       RoundingJob job{layer,
                       *constant,
                       evidence.target,
-                      input_steps.at(layer.node),
+                      draft.input_steps[i],
                       draft.equalized.inputs[i],
                       compensate ? &evidence.of_layers[i].gram : nullptr};
       if (layer.biased == layer.node) job.bias = copy.bias(layer);

@@ -21,6 +21,7 @@ struct Draft {
   std::vector<Term> terms;  // only from `balanced_draft`
   // For each layer:
   std::vector<std::array<std::optional<Rounded>, 2>> factors;  // those that are constants
+  std::vector<float> input_steps;                              // of the grid of its first input
   std::vector<std::vector<float>> bias_changes;                // empty if there is none
 };
 
@@ -30,7 +31,7 @@ Draft plain_draft(const Evidence& evidence, const Choice& int8, Method method);
 // Ranges by their effect on the outputs and, with `equalized`, gains, offsets and bridges. Needs the probes.
 Draft balanced_draft(const Evidence& evidence, const Choice& int8, bool equalized);
 
-// Fills `factors` and starts `bias_changes` anew.
+// Fills `input_steps` and `factors`, and starts `bias_changes` anew.
 void round_draft(const Evidence& evidence, Draft& draft, bool compensate);
 
 }  // namespace tare

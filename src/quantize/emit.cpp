@@ -75,10 +75,6 @@ void emit_integer_bias(Emitter& e, const Layer& layer, std::vector<float> scales
 
 void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draft) {
   e.factors = draft.factors;
-  std::unordered_map<const Node*, float> input_steps;
-  for (const auto& [site, grid] : std::views::zip(draft.sites, draft.grids)) {
-    for (const Index::Use& use : site.uses) input_steps[use.node] = grid.step;
-  }
   // Layers that shared a weight still do if it was rounded alike for both.
   std::unordered_map<std::string, std::tuple<const Rounded*, const Layer*, size_t>> first_uses;
   for (size_t i = 0; i < layers.size(); ++i) {
@@ -101,9 +97,8 @@ void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draf
       if (!same) emit_factor(e, layer, rounded);
       e.maker_of[{layer.node->name, input}] = same ? maker : e.makers.size() - 1;
     }
-    if (draft.int8[i] && input_steps.contains(layer.node) && e.target == Target::onnxruntime &&
-        e.rewriter[layer.node].has_input(2))
-      emit_integer_bias(e, layer, draft.factors[i][1]->scales, input_steps.at(layer.node));
+    if (draft.int8[i] && e.target == Target::onnxruntime && e.rewriter[layer.node].has_input(2))
+      emit_integer_bias(e, layer, draft.factors[i][1]->scales, draft.input_steps[i]);
   }
 }
 

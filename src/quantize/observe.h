@@ -1,4 +1,4 @@
-// The two passes over the samples: a forward one that sees values, and a backward one that sees what they matter.
+// The first look at the samples: one forward pass that sees the values at every site.
 #pragma once
 
 #include "plan/sites.h"
@@ -9,8 +9,5 @@ namespace tare {
 // Fills `tensors` for the sites and, with `grams`, each layer's Gram matrix. A layer whose input was not finite gets
 // a barrier. Returns the session, which also serves as the float reference.
 Session observe(Evidence& evidence, const std::vector<Site>& sites, bool grams);
-
-// Sends a random vector back from the outputs of a few samples, and fills in the influences and the layers' means.
-void probe(Evidence& evidence, const std::vector<Site>& sites);
 
 }  // namespace tare

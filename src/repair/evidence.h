@@ -23,6 +23,9 @@ struct Observed {
 struct Influence {
   std::vector<double> all, nonzero;  // summed over one run's values, and over those that are not exactly 0
   std::vector<double> up, down;      // of one value near the channel's extremes
+  // What the real errors of `trial_grids` did: the loss for each squared step, and the loss from each edge. Alike
+  // neighbours have alike errors, which add up, so this can be far more than the squares above say.
+  std::vector<double> fine, coarse, high, low;
 };
 
 struct Means {

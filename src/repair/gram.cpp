@@ -10,23 +10,58 @@ namespace {
 
 constexpr int64_t widest_part = 1152;
 
-// Where each tap of the kernel reads within one channel, at a random position of the result; -1 is padding.
-Ints tap_offsets(const Node& conv, const Shape& weight, const Shape& input, std::mt19937_64& random) {
-  const Ints kernel(weight.begin() + 2, weight.end()), pads = conv_pads(conv, input, kernel), ones(kernel.size(), 1);
-  const Ints strides = conv.integers("strides", ones), dilations = conv.integers("dilations", ones);
-  Ints offsets{0};
+// Where a kernel lies on its input. A matrix product has no axes here, and one tap.
+struct Sweep {
+  Ints sizes, kernel, pads, strides, dilations;
+  Ints steps;  // positions of the result along each axis
+};
+
+Sweep sweep_of(const Layer& layer, const Shape& weight, const Shape& input) {
+  if (!layer.node->is("Conv")) return {};
+  const Ints kernel(weight.begin() + 2, weight.end()), ones(kernel.size(), 1);
+  Sweep s{{input.begin() + 2, input.end()},
+          kernel,
+          conv_pads(*layer.node, input, kernel),
+          layer.node->integers("strides", ones),
+          layer.node->integers("dilations", ones)};
   for (size_t axis = 0; axis < kernel.size(); ++axis) {
-    const int64_t size = input[axis + 2],
-                  room = size + pads[axis] + pads[axis + kernel.size()] - (kernel[axis] - 1) * dilations[axis] - 1;
-    const int64_t start = static_cast<int64_t>(random() % (room / strides[axis] + 1)) * strides[axis] - pads[axis];
+    const int64_t room =
+        s.sizes[axis] + s.pads[axis] + s.pads[axis + kernel.size()] - (kernel[axis] - 1) * s.dilations[axis] - 1;
+    s.steps.push_back(room / s.strides[axis] + 1);
+  }
+  return s;
+}
+
+// Where each tap reads within one channel, for a position in one plane of the result; -1 is padding.
+Ints tap_offsets(const Sweep& s, int64_t position) {
+  if (s.steps.empty()) return {position};
+  Ints offsets{0};
+  int64_t inner = element_count(s.steps);
+  for (size_t axis = 0; axis < s.steps.size(); ++axis) {
+    inner /= s.steps[axis];
+    const int64_t size = s.sizes[axis], start = position / inner % s.steps[axis] * s.strides[axis] - s.pads[axis];
     Ints longer;
     for (const int64_t offset : offsets) {
-      for (int64_t k = 0, at = start; k < kernel[axis]; ++k, at += dilations[axis])
+      for (int64_t k = 0, at = start; k < s.kernel[axis]; ++k, at += s.dilations[axis])
         longer.push_back(offset < 0 || at < 0 || at >= size ? -1 : offset * size + at);
     }
     offsets = std::move(longer);
   }
   return offsets;
+}
+
+// One position from each of `count` equal parts: equal in length or, with a saliency, in its squares.
+Ints draw_positions(int64_t positions, int64_t count, uint64_t seed, const Saliency& saliency) {
+  std::mt19937_64 random(seed);
+  std::vector<int64_t> running;
+  for (const uint8_t size : saliency) running.push_back((running.empty() ? 0 : running.back()) + size * size + 1);
+  const int64_t total = running.empty() ? positions : running.back();
+  Ints drawn;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t at = i * total / count + static_cast<int64_t>(random() % (total / count));
+    drawn.push_back(running.empty() ? at : std::ranges::upper_bound(running, at) - running.begin());
+  }
+  return drawn;
 }
 
 }  // namespace
@@ -47,19 +82,21 @@ Gram empty_gram(const Layer& layer) {
 }
 
 std::vector<float> draw_patches(const Layer& layer, const Shape& weight, const Tensor& input, size_t samples,
-                                uint64_t seed) {
+                                uint64_t seed, const Saliency& saliency) {
   const WeightLayout& layout = *layer.layout;
-  const int64_t channels = layout.groups * layout.inputs, positions = input.size() / channels;
-  const int64_t plane =
-      element_count(std::span(input.shape).subspan(input_channel_axis(*layer.node, input.shape.size()) + 1));
+  const Sweep sweep = sweep_of(layer, weight, input.shape);
+  const int64_t channels = layout.groups * layout.inputs,
+                plane = element_count(
+                    std::span(input.shape).subspan(input_channel_axis(*layer.node, input.shape.size()) + 1)),
+                result_plane = sweep.steps.empty() ? plane : element_count(sweep.steps),
+                positions = input.size() / channels / plane * result_plane;
+  if (!saliency.empty() && std::ssize(saliency) != positions) return {};
   const int64_t wanted = std::clamp<int64_t>(6 * layout.row_size(), 512, 4096);
   const int64_t rows = std::min<int64_t>(positions, (wanted + samples - 1) / samples);
-  std::mt19937_64 random(seed);
   std::vector<Ints> places;
-  for (int64_t row = 0; row < rows; ++row) {
-    const int64_t position = row * positions / rows + static_cast<int64_t>(random() % (positions / rows));
-    places.push_back(layout.taps == 1 ? Ints{position % plane} : tap_offsets(*layer.node, weight, input.shape, random));
-    for (int64_t& offset : places.back()) offset += offset < 0 ? 0 : position / plane * plane * channels;
+  for (const int64_t position : draw_positions(positions, rows, seed, saliency)) {
+    places.push_back(tap_offsets(sweep, position % result_plane));
+    for (int64_t& offset : places.back()) offset += offset < 0 ? 0 : position / result_plane * plane * channels;
   }
   std::vector<float> patches(rows * channels * layout.taps);
   const float* values = input.values().data();

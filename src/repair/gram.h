@@ -1,8 +1,10 @@
 // A layer's error from rounded weights is (W - Q) H (W - Q)^T, where H is the covariance of the patches of input that
 // it multiplies. H is gathered from a few thousand patches, in blocks along its diagonal that bound time and memory.
+// Half of them are drawn evenly, and half where the gradients are large: a detector is judged on its few objects.
 #pragma once
 
 #include "plan/layers.h"
+#include "stats/saliency.h"
 
 namespace tare {
 
@@ -27,8 +29,9 @@ struct Gram {
 // Without parts for a layer that has no such patches.
 Gram empty_gram(const Layer& layer);
 
-// The share of one of `samples` runs, at positions that depend only on `seed`. Columns are ordered as in `to_rows`.
+// The share of one of `samples` runs, at positions that depend only on `seed` and, if it is given, the saliency of
+// the layer's result. Columns are ordered as in `to_rows`.
 std::vector<float> draw_patches(const Layer& layer, const Shape& weight, const Tensor& input, size_t samples,
-                                uint64_t seed);
+                                uint64_t seed, const Saliency& saliency = {});
 
 }  // namespace tare

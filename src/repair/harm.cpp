@@ -52,6 +52,37 @@ Tail tail_of(const Reach& reach, const ChannelStats& stats, double centre, const
   return tail;
 }
 
+// In a run like those that were seen.
+double clipped_energy(Tail tail, double edge) {
+  tail.weight = 1;
+  tail.chance[0] = 0;
+  return tail.harm(edge);
+}
+
+// A flat region, such as a border or a blank page, is rounded the same way all over, which can cost a hundred times
+// what independent errors would. One channel's trial is noisy, so it counts half, and the tensor's half.
+void allow_for_alike_errors(std::vector<ChannelHarm>& harms, const Influence& influence, const TrialGrids& trial) {
+  double independent = 0;
+  for (const ChannelHarm& harm : harms) independent += harm.rounding;
+  const double all_fine = std::reduce(influence.fine.begin(), influence.fine.end()) / independent,
+               all_coarse = std::reduce(influence.coarse.begin(), influence.coarse.end()) / independent;
+  for (const auto [c, harm] : std::views::enumerate(harms)) {
+    const double fine = std::max(0.5, (all_fine + influence.fine[c] / harm.rounding) / 2),
+                 coarse = std::max(0.5, (all_coarse + influence.coarse[c] / harm.rounding) / 2),
+                 span = std::log(trial.coarse[c] / trial.fine[c]);
+    harm.power = std::clamp(std::log(coarse / fine) * span / (span * span + 1), -0.5, 1.0);
+    harm.anchor = std::sqrt(trial.coarse[c]) * std::sqrt(trial.fine[c]);
+    harm.rounding *= std::sqrt(fine * coarse);
+  }
+}
+
+// Clipped values all err to one side, and come in patches, such as the white in a photograph. At a hard bound their
+// number hardly falls towards the extreme, though the tail's does.
+void weigh_by_trial(Tail& tail, double edge, double loss) {
+  if (const double energy = clipped_energy(tail, edge); energy > 1e-30)
+    tail.weight = std::max<double>(tail.weight, std::min((tail.hard ? 3 : 1) * loss / energy, 1e30));
+}
+
 // The tails guess how many values pass an edge, and the histogram knows it for the tensor as a whole: this is its
 // clipped energy over theirs, well inside the extreme.
 double tail_correction(const std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const std::vector<Bin>& bins,
@@ -60,12 +91,7 @@ double tail_correction(const std::vector<ChannelHarm>& harms, Tail ChannelHarm::
   const double sign = side == &ChannelHarm::up ? 1 : -1,
                edge = 0.6 * sign * (sign > 0 ? bins.back() : bins.front()).value;
   double guessed = 0, seen = 0;
-  for (const ChannelHarm& harm : harms) {
-    Tail tail = harm.*side;
-    tail.weight = 1;
-    tail.chance[0] = 0;
-    guessed += tail.harm(edge);
-  }
+  for (const ChannelHarm& harm : harms) guessed += clipped_energy(harm.*side, edge);
   for (const Bin& bin : bins) seen += bin.count * square(std::max(sign * bin.value - edge, 0.0)) / runs;
   return edge > 0 && guessed > 0 ? std::clamp(seen / guessed, 0.1, 30.0) : 1;
 }
@@ -92,6 +118,19 @@ void leave_room(std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const
 
 }  // namespace
 
+TrialGrids trial_grids(const Observed& observed) {
+  const float peak = std::max({-observed.histogram.low, observed.histogram.high, 1e-20F});
+  TrialGrids trial;
+  for (const auto& [c, channel] : std::views::enumerate(observed.stats.channels)) {
+    const float high = channel.up.top[0], low = -channel.down.top[0], mean = observed.stats.mean(c);
+    trial.fine.push_back(std::max(high - low, peak / 256) / 255);
+    trial.coarse.push_back(peak / 127);
+    trial.high.push_back(std::lerp(mean, high, 0.9F));
+    trial.low.push_back(std::lerp(mean, low, 0.9F));
+  }
+  return trial;
+}
+
 double Tail::harm(double edge) const {
   double sum = 0;
   for (size_t i = 0; i < points && extreme[i] > edge; ++i) {
@@ -106,7 +145,8 @@ Influence influence_on(const Evidence& evidence, const Site& site, const Node* r
   Influence total = influence_on(evidence, site, site.uses[0].node);
   for (const Index::Use& use : site.uses | std::views::drop(1)) {
     const Influence& more = evidence.influence.at({site.tensor, use.node});
-    for (const auto part : {&Influence::all, &Influence::nonzero, &Influence::up, &Influence::down})
+    for (const auto part : {&Influence::all, &Influence::nonzero, &Influence::up, &Influence::down, &Influence::fine,
+                            &Influence::coarse, &Influence::high, &Influence::low})
       std::ranges::transform(total.*part, more.*part, (total.*part).begin(), std::plus{});
   }
   return total;
@@ -141,12 +181,18 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
          tail_of(stats.channels[c].up, stats, stats.mean(c), up, between, site.most, weight(influence.up[c])),
          tail_of(stats.channels[c].down, stats, -stats.mean(c), down, between, -least, weight(influence.down[c]))});
   }
+  const TrialGrids trial = trial_grids(evidence.tensors.at(site.tensor));
+  allow_for_alike_errors(harms, influence, trial);
   const std::vector<Bin> bins = evidence.tensors.at(site.tensor).histogram.bins();
   for (const auto& [side, bound] : {std::pair(&ChannelHarm::up, site.most), {&ChannelHarm::down, -least}}) {
     const double correction = tail_correction(harms, side, bins, stats.runs);
     // A channel with a range of its own is clipped in every run, not only where the whole tensor is at its extreme.
-    for (size_t c = 0; c < count; ++c)
+    for (size_t c = 0; c < count; ++c) {
       (harms[c].*side).weight *= scalable[c] ? 3.0 * std::max(correction, 1.0) : 0.5 * correction;
+      const bool upper = side == &ChannelHarm::up;
+      weigh_by_trial(harms[c].*side, upper ? trial.high[c] : -trial.low[c],
+                     (upper ? influence.high : influence.low)[c]);
+    }
     leave_room(harms, side, stats, influence, scalable, bound);
     for (ChannelHarm& harm : site.pad ? std::span(harms) : std::span<ChannelHarm>()) {
       for (float& extreme : (harm.*side).extreme) extreme = std::max(extreme, 0.F);  // the padding is in every run

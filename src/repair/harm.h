@@ -3,7 +3,8 @@
 // A channel with the step d that covers [low, high] costs
 //     influence * d^2 / 12  +  for each side: tail influence * E[ excess^2 * values that pass ]
 // where the expectation is over the channel's extreme in a run. That has a heavier tail than the samples have shown,
-// so a range from few samples gets more headroom than one from many.
+// so a range from few samples gets more headroom than one from many. Both parts assume independent errors, and are
+// corrected by what trial grids really did in the probes.
 //
 // A weight with one scale for each row, on inputs with the gains g, costs
 //     sum_rows( influence * max_j (W_j / g_j)^2 )  *  sum_j( g_j^2 variance_j )  /  (12 * 127^2)
@@ -27,11 +28,16 @@ struct Tail {
 struct ChannelHarm {
   double rounding;  // times the squared step
   Tail up, down;
+  float anchor = 1, power = 0;  // coarser steps round more neighbours alike: a further factor (step / anchor)^power
 
   double operator()(double step, double low, double high) const {
-    return rounding * step * step + up.harm(high + step / 2) + down.harm(step / 2 - low);
+    return rounding * step * step * std::pow(static_cast<float>(step) / anchor, power) + up.harm(high + step / 2) +
+           down.harm(step / 2 - low);
   }
 };
+
+// For each channel, the steps that it would have alone and with the whole tensor, and edges just inside its extremes.
+TrialGrids trial_grids(const Observed& observed);
 
 // Of all the site's readers together, or of one.
 Influence influence_on(const Evidence& evidence, const Site& site, const Node* reader = nullptr);

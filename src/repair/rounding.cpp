@@ -114,9 +114,10 @@ void allow_for_noise(const Slab& slab, Floats& rows) {
 }
 
 // With H = L L^T and the errors e, the loss is |e L|^2, whose term i holds only the errors from i on. So the columns
-// are rounded from the last, each to cancel its term. `levels` holds zeros where nothing is rounded yet.
+// are rounded from the last, each to cancel its term. `levels` holds zeros where nothing is rounded yet,
+// and each row's loss is added to `losses`, in squared levels.
 void round_slab(const Slab& slab, const Floats& rows, const Floats& scales, const std::vector<int>& partners,
-                Floats& levels) {
+                Floats& levels, Floats& losses) {
   constexpr int64_t batch = 32;
   const int64_t size = slab.size, outputs = slab.outputs, row_size = slab.layout.row_size();
   const float* lower = slab.factor.lower.data();
@@ -133,10 +134,13 @@ void round_slab(const Slab& slab, const Floats& rows, const Floats& scales, cons
       float* first_level = &levels[slab.first_row * row_size];
       for (int64_t k = 0; k < outputs && !partners.empty(); ++k)
         taken[k] = partner < 0 ? 0 : first_level[k * row_size + partner];
-      const float inverse = 1 / lower[i * size + i];
+      const float pivot = lower[i * size + i], inverse = 1 / pivot;
+      float* loss = &losses[slab.first_row];
       for (int64_t k = 0; k < outputs; ++k) {
         const float least = std::max(-127.F, -128 - taken[k]), most = std::min(127.F, 128 - taken[k]);
-        sum[k] = nearest(std::min(std::max(error[k] + sum[k] * inverse, least), most));
+        const float wanted = error[k] + sum[k] * inverse;
+        sum[k] = nearest(std::min(std::max(wanted, least), most));
+        loss[k] += (wanted - sum[k]) * (wanted - sum[k]) * pivot * pivot;
         error[k] -= sum[k];
       }
       for (int64_t k = 0, column = slab.column(i); k < outputs && !partners.empty(); ++k)
@@ -146,6 +150,31 @@ void round_slab(const Slab& slab, const Floats& rows, const Floats& scales, cons
                 &errors[begin * outputs], outputs, 1, sums.data(), outputs);
   }
   slab.for_each([&](size_t own, size_t at, int64_t, int64_t) { levels[at] = sums[own]; });
+}
+
+// Which levels fit a short row is much a matter of luck, so each row tries several scales, as so many rows of a wider
+// layer, and keeps the best. Returns the levels.
+Floats round_best(const RoundingJob& job, const std::vector<Factor>& factors, const Floats& rows,
+                  const std::vector<int>& partners, Floats& scales) {
+  WeightLayout wide = *job.layer.layout;
+  const int64_t size = wide.row_size(), tries = job.layer.per_channel ? std::clamp<int64_t>(1024 / size, 1, 32) : 1;
+  wide.outputs *= tries;
+  Floats copies, tried;
+  for (size_t k = 0; k < scales.size(); ++k) {
+    for (int64_t t = 0; t < tries; ++t) {
+      copies.append_range(std::span(rows).subspan(k * size, size));
+      tried.push_back(storable_scale(scales[k] * (1 + (t % 2 == 0 ? t : -t - 1) * 0.12F / tries), job.target));
+    }
+  }
+  Floats levels(copies.size()), losses(tried.size()), best;
+  for (const Factor& factor : factors) round_slab({wide, factor}, copies, tried, partners, levels, losses);
+  for (size_t k = 0; k < scales.size(); ++k) {
+    const size_t winner = std::ranges::min(std::views::iota(k * tries, (k + 1) * tries), {},
+                                           [&](size_t t) { return std::sqrt(losses[t]) * tried[t]; });
+    scales[k] = tried[winner];
+    best.append_range(std::span(levels).subspan(winner * size, size));
+  }
+  return best;
 }
 
 void round_to_nearest(Floats& rows, const Floats& scales, const std::vector<int>& partners) {
@@ -182,8 +211,7 @@ Rounded round_weights(const RoundingJob& job) {
     for (const Gram::Part& part : job.gram->parts)
       allow_for_noise({layout, factors.emplace_back(factorize(job, part, gains, means))}, ideal);
     result.scales = choose_scales(job, ideal, partners);
-    levels.resize(rows.size());
-    for (const Factor& factor : factors) round_slab({layout, factor}, ideal, result.scales, partners, levels);
+    levels = round_best(job, factors, ideal, partners, result.scales);
   } else {
     result.scales = choose_scales(job, rows, partners);
     round_to_nearest(levels = rows, result.scales, partners);

@@ -16,6 +16,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Wide = hn::ScalableTag<float>;
 using Single = hn::CappedTag<float, 1>;
 
+template <bool Across, class D>
+HWY_INLINE hn::Vec<D> for_channel(D d, const float* own) {
+  return Across ? hn::LoadU(d, own) : hn::Set(d, *own);
+}
+
 struct Moments {
   static constexpr size_t count = 4, extremes = 2;
   const float* values;
@@ -38,18 +43,36 @@ struct GradientMoments {
   template <bool Across, class D>
   HWY_INLINE void add(D d, size_t at, size_t channel, hn::Vec<D>* sums) const {
     const auto x = hn::LoadU(d, values + at), g = hn::LoadU(d, gradient + at), squared = hn::Mul(g, g);
-    const auto away = hn::Sub(x, Across ? hn::LoadU(d, scales.centre + channel) : hn::Set(d, scales.centre[channel]));
+    const auto away = hn::Sub(x, for_channel<Across>(d, scales.centre + channel));
     sums[0] = hn::Add(sums[0], squared);
     sums[1] = hn::Add(sums[1], hn::IfThenZeroElse(hn::Eq(x, hn::Zero(d)), squared));
     for (size_t side = 0; side < 2; ++side) {
       const float* scale = (side == 0 ? scales.up : scales.down) + channel;
-      auto u = hn::Mul(hn::ZeroIfNegative(side == 0 ? away : hn::Neg(away)),
-                       Across ? hn::LoadU(d, scale) : hn::Set(d, *scale));
+      auto u = hn::Mul(hn::ZeroIfNegative(side == 0 ? away : hn::Neg(away)), for_channel<Across>(d, scale));
       u = hn::Mul(u, u);
       u = hn::Mul(u, u);
       sums[2 + 2 * side] = hn::MulAdd(u, squared, sums[2 + 2 * side]);
       sums[3 + 2 * side] = hn::Add(sums[3 + 2 * side], u);
     }
+  }
+};
+
+struct TrialErrors {
+  static constexpr size_t count = 4, extremes = 0;
+  const float *values, *gradient;
+  std::array<const float*, 2> steps;
+  const float *high, *low;
+  float shrink;
+
+  template <bool Across, class D>
+  HWY_INLINE void add(D d, size_t at, size_t channel, hn::Vec<D>* sums) const {
+    const auto x = hn::LoadU(d, values + at), g = hn::LoadU(d, gradient + at);
+    for (size_t k = 0; k < 2; ++k) {
+      const auto levels = hn::Mul(x, hn::Div(hn::Set(d, shrink), for_channel<Across>(d, steps[k] + channel)));
+      sums[k] = hn::MulAdd(hn::Sub(hn::Round(levels), levels), g, sums[k]);
+    }
+    sums[2] = hn::MulAdd(hn::Sub(hn::Min(x, for_channel<Across>(d, high + channel)), x), g, sums[2]);
+    sums[3] = hn::MulAdd(hn::Sub(hn::Max(x, for_channel<Across>(d, low + channel)), x), g, sums[3]);
   }
 };
 
@@ -97,6 +120,14 @@ void add_gradient_moments(const float* values, const float* gradient, const Tail
   sweep(GradientMoments{values, gradient, scales}, block, into);
 }
 
+void add_trial_errors(const float* values, const float* gradient, const TrialGrids& grids, float stretch,
+                      const Block& block, float* const* into) {
+  sweep(
+      TrialErrors{
+          values, gradient, {grids.fine.data(), grids.coarse.data()}, grids.high.data(), grids.low.data(), 1 / stretch},
+      block, into);
+}
+
 size_t copy_outside(const float* values, size_t size, float low, float high, float* into) {
   const Wide d;
   size_t i = 0, copied = 0;
@@ -125,6 +156,7 @@ namespace tare {
 
 HWY_EXPORT(add_moments);
 HWY_EXPORT(add_gradient_moments);
+HWY_EXPORT(add_trial_errors);
 HWY_EXPORT(copy_outside);
 HWY_EXPORT(exponentiate);
 
@@ -135,6 +167,11 @@ void add_moments(const float* values, const Block& block, const std::array<float
 void add_gradient_moments(const float* values, const float* gradient, const TailScales& scales, const Block& block,
                           const std::array<float*, 6>& into) {
   HWY_DYNAMIC_DISPATCH(add_gradient_moments)(values, gradient, scales, block, into.data());
+}
+
+void add_trial_errors(const float* values, const float* gradient, const TrialGrids& grids, float stretch,
+                      const Block& block, const std::array<float*, 4>& into) {
+  HWY_DYNAMIC_DISPATCH(add_trial_errors)(values, gradient, grids, stretch, block, into.data());
 }
 
 size_t copy_outside(std::span<const float> values, float low, float high, float* into) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <span>
+#include <vector>
 
 namespace tare {
 
@@ -23,6 +24,15 @@ struct TailScales {
 };
 void add_gradient_moments(const float* values, const float* gradient, const TailScales& scales, const Block& block,
                           const std::array<float*, 6>& into);
+
+// For each channel: two steps to round with, and two edges to clip at.
+struct TrialGrids {
+  std::vector<float> fine, coarse, high, low;
+};
+// Adds for each channel the gradient times each of the four errors. The steps are multiplied by `stretch`, and their
+// errors counted in steps.
+void add_trial_errors(const float* values, const float* gradient, const TrialGrids& grids, float stretch,
+                      const Block& block, const std::array<float*, 4>& into);
 
 // Copies the values below `low` or above `high`, and returns their number. `into` needs room for all values.
 size_t copy_outside(std::span<const float> values, float low, float high, float* into);

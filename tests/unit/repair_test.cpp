@@ -4,6 +4,7 @@
 #include "net.h"
 #include "quantize/bias.h"
 #include "quantize/emit.h"
+#include "quantize/influence.h"
 #include "quantize/ladder.h"
 #include "quantize/observe.h"
 #include "run/score.h"

@@ -98,6 +98,34 @@ TEST(Kernels, GradientMomentsMatchANaiveLoop) {
   });
 }
 
+TEST(Kernels, TrialErrorsMatchANaiveLoop) {
+  on_every_instruction_set([] {
+    for (const auto& [shape, channels] : layouts) {
+      Net net;
+      const Tensor x = net.noise(shape), g = net.noise(shape);
+      const auto powers = [&](float first) {
+        return to_vector<float>(changed(net.noise(channels), [&](size_t c, float) { return first * (1 << c % 3); }));
+      };
+      const TrialGrids grids{powers(0x1p-6F), powers(0x1p-2F), powers(0.4F), powers(-0.3F)};
+      std::array<std::vector<float>, 4> got, want;
+      want.fill(std::vector<float>(element_count(channels)));
+      got = want;
+      for_each_block(shape, channels, [&](const Block& block) {
+        add_trial_errors(x.values().data(), g.values().data(), grids, 2, block,
+                         {got[0].data(), got[1].data(), got[2].data(), got[3].data()});
+      });
+      for (const auto [i, c] : std::views::enumerate(broadcast_indices(channels, shape))) {
+        const float value = x.values()[i], fine = value / 2 / grids.fine[c], coarse = value / 2 / grids.coarse[c];
+        const std::array errors{std::rint(fine) - fine, std::rint(coarse) - coarse,
+                                std::min(grids.high[c] - value, 0.F), std::max(grids.low[c] - value, 0.F)};
+        for (size_t k = 0; k < 4; ++k) want[k][c] += errors[k] * g.values()[i];
+      }
+      for (size_t k = 0; k < 4; ++k)
+        EXPECT_LT(relative_error(make_tensor(channels, want[k]), make_tensor(channels, got[k])), 1e-5);
+    }
+  });
+}
+
 TEST(Kernels, CopyOutsideAndExponentiateMatchNaiveLoops) {
   on_every_instruction_set([] {
     const Tensor x = Net().noise({1003});

@@ -12,6 +12,7 @@ import argparse
 import json
 import multiprocessing
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -178,6 +179,7 @@ def arguments() -> argparse.Namespace:
 
 def main() -> None:
     given = arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running peer is ended too
     lines = given.rows.read_text().splitlines() if given.rows and given.rows.exists() else []
     earlier: list[Row] = [json.loads(line) for line in lines]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:

@@ -36,18 +36,23 @@ def build(path, ranges):
     return builder.build_serialized_network(network, config)
 
 
+def ranges_of(options):
+    """From the values of --minShapes, --optShapes and --maxShapes."""
+    ranges = {}
+    for shapes in options:
+        for entry in filter(None, shapes.split(",")):
+            name, _, shape = entry.rpartition(":")
+            ranges.setdefault(name.strip("'"), []).append([int(size) for size in shape.split("x")])
+    return ranges
+
+
 def main():
     options = argparse.ArgumentParser()
     for name in ("onnx", "saveEngine", "minShapes", "optShapes", "maxShapes"):
         options.add_argument(f"--{name}", default="")
     options.add_argument("--skipInference", action="store_true", required=True)
     given = options.parse_args()
-    ranges = {}
-    for shapes in (given.minShapes, given.optShapes, given.maxShapes):
-        for entry in filter(None, shapes.split(",")):
-            name, _, shape = entry.rpartition(":")
-            ranges.setdefault(name.strip("'"), []).append([int(size) for size in shape.split("x")])
-    engine = build(given.onnx, ranges)
+    engine = build(given.onnx, ranges_of([given.minShapes, given.optShapes, given.maxShapes]))
     if engine is None:
         sys.exit(1)
     Path(given.saveEngine).write_bytes(engine)

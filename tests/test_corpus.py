@@ -47,30 +47,6 @@ def test_every_case_is_valid_and_keeps_25_db(tare, cases, tmp_path, target, spee
         assert all(x["precision"] == "int8" or (cpu and x["op"] == "ConvTranspose") for x in layers), case.name
 
 
-def build_with_tensorrt(result):
-    from rtx_builder import build
-
-    ranges = {}
-    for option in result["trtexec"].split():
-        if "Shapes=" in option:
-            for entry in option.partition("=")[2].split(","):
-                name, _, shape = entry.rpartition(":")
-                ranges.setdefault(name.strip("'\"\\"), []).append([int(size) for size in shape.split("x")])
-    return build(result["output"], ranges)
-
-
-@pytest.mark.full
-def test_tensorrt_builds_every_case_and_corpus_model(tare, cases, corpus_samples, tmp_path):
-    pytest.importorskip("tensorrt_rtx")
-    from corpus import entries
-
-    jobs = [(case / "model.onnx", case / "data") for case in sorted(cases.iterdir())]
-    for model, data in jobs + [(entry.model, corpus_samples(name)) for name, entry in entries().items()]:
-        words = ("--precision", "int8", "--samples", 16, "--json", tmp_path / "out.json")
-        tare("quantize", model, "--data", data, "-o", tmp_path / "out.onnx", *words)
-        assert build_with_tensorrt(json.loads((tmp_path / "out.json").read_text())) is not None, model
-
-
 @pytest.fixture
 def gain_over_peers(tare, shared, corpus_samples, tmp_path):
     """Quantizes every layer of a corpus model, and returns its SQNR less that of the best other tool."""

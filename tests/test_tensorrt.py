@@ -1,5 +1,7 @@
 """NVIDIA's own parser and builder, from TensorRT-RTX, as the judge of `tare check` and of Tare's outputs."""
 
+import json
+import shlex
 import sys
 
 import onnx
@@ -57,3 +59,43 @@ def test_build_makes_an_engine_for_a_dynamic_model(tare, rtx_program, tmp_path):
 def test_a_real_refusal_is_explained(tare, rtx_program, tmp_path):
     onnx.save(conv(z=i8(-20)), tmp_path / "m.onnx")
     assert "Use symmetric int8" in tare("build", tmp_path / "m.onnx", *rtx_program, "--no-check", code=1).stdout
+
+
+@pytest.fixture
+def quantized_builds(tare, tmp_path):
+    """Quantizes, which fails on any error of `check`, and builds with the shapes of the printed command."""
+
+    def run(source, data, *options):
+        out, result = tmp_path / "out.onnx", tmp_path / "out.json"
+        tare("quantize", source, "--data", data, "-o", out, "--json", result, *options)
+        words = shlex.split(json.loads(result.read_text())["trtexec"])
+        return builds(out, rtx_builder.ranges_of(word.partition("=")[2] for word in words if "Shapes=" in word))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "options", ["--precision int8", "--precision int8 --fast", "--precision fp16", "--int8-share 0.5"]
+)
+def test_every_quantized_case_builds(quantized_builds, cases, options):
+    refused = [
+        case.name
+        for case in sorted(cases.iterdir())
+        if not quantized_builds(case / "model.onnx", case / "data", *options.split())
+    ]
+    # Unlike TensorRT, TensorRT-RTX has no NonZero, so it refuses this one's float model too.
+    assert refused == ["empty_tensor"] and rtx_builder.parse(cases / "empty_tensor/model.onnx")[1] is None
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--precision int8",
+        *(pytest.param(words, marks=pytest.mark.full) for words in ("--precision fp16", "--int8-share 0.5")),
+    ],
+)
+def test_every_quantized_corpus_model_builds(quantized_builds, corpus_samples, options):
+    from corpus import entries
+
+    for name, entry in entries().items():
+        assert quantized_builds(entry.model, corpus_samples(name), "--samples", 8, *options.split()), name

@@ -1,7 +1,9 @@
 #include "run/session.h"
 
+#include <algorithm>
 #include <cstring>
 #include <mutex>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -107,6 +109,42 @@ void register_domains(const Ort::Env& environment, const Runtime& runtime, const
   const Ort::Status refusal(Ort::GetApi().CreateSessionFromArray(environment, "", 0, options, &none));
 }
 
+// ONNX Runtime copies the weights that it is given, and packs, folds or dequantizes them into further copies. That pays
+// over many runs, but not for a few, and a very large model has no room for it.
+bool shares_weights(const Model& model, const Runtime& runtime, Kernels kernels) {
+  constexpr int64_t very_large = 1 << 28;
+  if (kernels == Kernels::integer || runtime.provider != "cpu") return false;
+  int64_t elements = 0;
+  for (const auto& [name, tensor] : model.constants) elements += tensor.size();
+  return kernels == Kernels::unoptimized || elements > very_large;
+}
+
+// Makes inputs of the weights, which are then read in place, and returns them.
+Sample weights_to_inputs(Model& model, const Index& index) {
+  const auto is_custom = [](const Index::Use& use) { return !use.node->domain.empty(); };  // may insist on a constant
+  std::unordered_set<std::string> constant{""};
+  Sample weights;
+  for (const auto& [name, tensor] : model.constants) {
+    constant.insert(name);
+    if (tensor.bytes() <= small_constant_bytes || std::ranges::any_of(index.readers(name), is_custom)) continue;
+    model.graph.inputs.push_back({name, tensor.type, tensor.shape});
+    weights[name] = tensor;
+  }
+  for (const auto& [name, tensor] : weights) model.constants.erase(name);
+  // Of a node's inputs, ONNX Runtime first computes the one that is listed last. With all that stems from constants
+  // listed first, each weight is dequantized just before its use, instead of all at the start.
+  std::vector<Node> early, late;
+  for (Node& node : model.graph.nodes) {
+    const bool known =
+        std::ranges::all_of(tensors_read(node), [&](const auto& name) { return constant.contains(name); });
+    if (known) constant.insert_range(node.outputs);
+    (known ? early : late).push_back(std::move(node));
+  }
+  early.append_range(late | std::views::as_rvalue);
+  model.graph.nodes = std::move(early);
+  return weights;
+}
+
 }  // namespace
 
 std::span<float> hook_result(const Shape& shape) {
@@ -144,6 +182,7 @@ struct Session::State {
   std::shared_ptr<const Ort::Env> environment;
   Ort::CustomOpDomain hooks{hook_domain};
   std::vector<Tensor> weights;  // borrowed by the session
+  Sample fed_weights;
   Names inputs, outputs;
   Ort::Session session{nullptr};
 };
@@ -154,6 +193,8 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
   register_domains(*state_->environment, runtime, options);
   if (!fused_copy.empty())
     options.SetGraphOptimizationLevel(ORT_ENABLE_EXTENDED).SetOptimizedModelFilePath(fused_copy.c_str());
+  // A graph without inputs folds constants, once. Its results can then be freed one by one as they are copied.
+  if (model.graph.inputs.empty()) options.DisableCpuMemArena();
   for (const Value& input : model.graph.inputs) state_->inputs.push_back(input.name);
   for (const Value& output : model.graph.outputs) state_->outputs.push_back(output.name);
   try {
@@ -165,6 +206,7 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
     std::erase_if(used.constants, [&](const auto& entry) {
       return index.readers(entry.first).empty() && !index.outputs.contains(entry.first);
     });
+    if (shares_weights(used, runtime, kernels)) state_->fed_weights = weights_to_inputs(used, index);
     for (const auto& [name, tensor] : used.constants) {
       if (tensor.bytes() <= small_constant_bytes) continue;
       names.push_back(name);
@@ -190,6 +232,10 @@ std::vector<Tensor> Session::run(const Sample& sample, const Hook& hook) const {
       inputs.push_back(name.c_str());
       values.push_back(borrow(sample.at(name)));
     }
+    for (const auto& [name, tensor] : state_->fed_weights) {
+      inputs.push_back(name.c_str());
+      values.push_back(borrow(tensor));
+    }
     values = state_->session.Run(Ort::RunOptions{nullptr}, inputs.data(), values.data(), values.size(), outputs.data(),
                                  outputs.size());
     current_run = outer;
@@ -200,7 +246,8 @@ std::vector<Tensor> Session::run(const Sample& sample, const Hook& hook) const {
   }
   // Copied, because a value would keep the session's whole arena alive, or point into the sample.
   std::vector<Tensor> results;
-  for (const Ort::Value& value : values) {
+  for (Ort::Value& result : values) {
+    const Ort::Value value = std::move(result);
     const Tensor view = view_of(value);
     const auto bytes = view.values<char>();
     results.push_back(make_tensor(view.shape, std::vector(bytes.begin(), bytes.end()), view.type));

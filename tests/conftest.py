@@ -1,6 +1,8 @@
 """Fixtures for the tests that drive the `tare` command as a user would."""
 
 import json
+import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -10,13 +12,22 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+SANITIZED = os.environ.get("TARE_SANITIZED")  # the build folder, under `make sanitize`
+TARE = ROOT / (SANITIZED or "build") / "tare"
 
 
 def run_tare(*arguments, code=0, **options):
     """Run the command, require the exit code, and return the finished process."""
-    done = subprocess.run([ROOT / "build/tare", *map(str, arguments)], capture_output=True, text=True, **options)
+    done = subprocess.run([TARE, *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == code, done.stdout + done.stderr
     return done
+
+
+def capped():
+    """As `preexec_fn`: too little time and memory for a huge input, whose refusal must come before the work."""
+    if not SANITIZED:
+        resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 
 
 @pytest.fixture(scope="session")
@@ -73,7 +84,7 @@ def check(tmp_path):
         if isinstance(subject, onnx.ModelProto):
             onnx.save(subject, tmp_path / "model.onnx")
             subject = tmp_path / "model.onnx"
-        done = subprocess.run([ROOT / "build/tare", "check", subject, "--json", *options], capture_output=True)
+        done = subprocess.run([TARE, "check", subject, "--json", *options], capture_output=True)
         assert done.returncode in (0, 1), done.stderr
         report = json.loads(done.stdout)
         assert done.returncode == (0 if report["passed"] else 1)

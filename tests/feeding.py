@@ -1,10 +1,10 @@
 """Shows what a model is fed, through the input values that `tare extract` writes."""
 
 import re
-import resource
 
 import numpy as np
 import onnx.parser
+from conftest import capped
 
 
 class Feeder:
@@ -32,10 +32,4 @@ class Feeder:
         return self.all(inputs, options)["x"]
 
     def error(self, inputs, options):
-        """The message. A refusal must come before the work: with too little time and memory for a huge input."""
-
-        def cap():
-            resource.setrlimit(resource.RLIMIT_CPU, (3, 3))
-            resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
-
-        return self.run(inputs, options, code=2, preexec_fn=cap).stderr
+        return self.run(inputs, options, code=2, preexec_fn=capped).stderr

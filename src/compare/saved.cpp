@@ -84,7 +84,7 @@ std::string with_quoted_words(const std::string& text) {
 // [{"name": "y", "dimensions": "1x1000", "values": [...]}, ...], of one sample.
 Saved from_trtexec(const fs::path& path) {
   Sample sample;
-  for (const Json& entry : Json::parse(with_quoted_words(read_file(path)))) {
+  for (const Json& entry : Json::parse(with_quoted_words(read_file(path, 16)))) {
     std::vector<float> values;
     for (const Json& value : entry.at("values"))
       values.push_back(value.is_string() ? std::strtof(value.get<std::string>().c_str(), nullptr) : value.get<float>());

@@ -37,7 +37,7 @@ void configure_opencv() {
 }
 
 [[noreturn]] void too_large(const fs::path& path) {
-  fail("{}: the image is past the limit of {} million pixels or 2 GiB. Shrink it or cut it into tiles.", path.string(),
+  fail("{}: the image is past the limit of {} million pixels. Shrink it or cut it into tiles.", path.string(),
        max_image_pixels / 1'000'000);
 }
 
@@ -64,8 +64,6 @@ cv::Mat decode(std::string bytes, const fs::path& path) {
 cv::Mat read_image(const fs::path& path) {
   static std::once_flag configured;
   std::call_once(configured, configure_opencv);
-  std::error_code left_to_read;
-  if (fs::file_size(path, left_to_read) > std::numeric_limits<int>::max() && !left_to_read) too_large(path);
   cv::Mat image = decode(read_file(path), path);
   // Float pixels have no known range.
   if (image.empty() || (image.depth() != CV_8U && image.depth() != CV_16U)) {

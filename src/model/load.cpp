@@ -15,6 +15,8 @@ namespace {
 using onnx::AttributeProto;
 using onnx::TensorProto;
 
+constexpr int most_nesting = 16;  // each level doubles ONNX Runtime's time to load a model
+
 Tensor from_bytes(DType type, Shape shape, std::string bytes) {
   // Short strings live inside the object, where they need not be aligned for the elements.
   bytes.reserve(sizeof(std::string));
@@ -36,12 +38,13 @@ std::string external_bytes(const TensorProto& proto, size_t size, const fs::path
   for (const auto& entry : proto.external_data()) {
     const std::string& text = entry.value();
     if (entry.key() == "location") location = fs::path(text).lexically_normal();
-    if (entry.key() == "offset") std::from_chars(text.data(), text.data() + text.size(), offset);
+    if (entry.key() == "offset" && std::from_chars(text.data(), text.data() + text.size(), offset).ec != std::errc{})
+      fail("tensor '{}' has the offset '{}' in its external data. Export it again.", proto.name(), text);
   }
   const fs::path path = model.parent_path() / location;
   // Model caches link the model and its data into one store, so the folder that the model really lies in counts too.
   const auto within = [&](const fs::path& folder) {
-    const fs::path rest = fs::weakly_canonical(path).lexically_relative(fs::weakly_canonical(folder));
+    const fs::path rest = fs::weakly_canonical(fs::absolute(path)).lexically_relative(fs::weakly_canonical(folder));
     return !rest.empty() && *rest.begin() != "..";
   };
   if (!within(fs::absolute(model).parent_path()) && !within(fs::weakly_canonical(fs::absolute(model)).parent_path())) {
@@ -220,6 +223,14 @@ struct Reader {
   }
 };
 
+int nesting(const onnx::GraphProto& graph) {
+  int depth = 0;
+  for (const auto& node : graph.node()) {
+    for (const auto& entry : node.attribute()) depth = entry.has_g() ? std::max(depth, 1 + nesting(entry.g())) : depth;
+  }
+  return depth;
+}
+
 Model to_model(onnx::ModelProto& proto, const fs::path& path) {
   if (proto.functions_size() > 0) onnx::inliner::InlineLocalFunctions(proto, /*convert_version=*/true);
   Model model{.files = {path}};
@@ -261,7 +272,11 @@ Value to_value(onnx::ValueInfoProto info) {
 
 Model parse_model(std::string bytes, const fs::path& name) {
   onnx::ModelProto proto;
-  if (!proto.ParseFromString(bytes) || proto.graph().output_size() == 0 || proto.opset_import_size() == 0) {
+  const bool parsed = proto.ParseFromString(bytes);
+  // Protobuf gives up at about 30 levels. What it read until then shows why.
+  if (nesting(proto.graph()) > most_nesting)
+    fail("{}: If, Loop and Scan are nested past the limit of {} levels. Flatten them.", name.string(), most_nesting);
+  if (!parsed || proto.graph().output_size() == 0 || proto.opset_import_size() == 0) {
     fail("{}: not an ONNX model, or truncated. Export or download it again.", name.string());
   }
   std::string().swap(bytes);

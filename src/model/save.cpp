@@ -177,7 +177,10 @@ size_t stage_model(const Model& model, const Staging& staging) {
     weight_bytes += tensor.bytes();
   }
   const bool external = weight_bytes > most_inside;
-  if (external) staging.write(parts, ".data");
+  if (external) {
+    check_output(fs::path(staging.target()) += ".data", std::vector<fs::path>(model.files.begin(), model.files.end()));
+    staging.write(parts, ".data");
+  }
   const std::string bytes =
       to_proto(model, external ? Weights::external : Weights::inside, staging.path().filename() += ".data")
           .SerializeAsString();

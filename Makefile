@@ -13,7 +13,7 @@ TIDY ?= $(filter %.cpp,$(SOURCES))
 # `make wheel PYTHON=/path/to/python3.12` builds for another Python, in a folder of its own.
 BUILD := build$(if $(PYTHON),-$(notdir $(PYTHON)))
 
-.PHONY: build python wheel archive install demo test test-full bench fuzz lint format clean
+.PHONY: build python wheel archive install demo test test-full bench fuzz sanitize sanitize-asan sanitize-tsan lint format clean
 
 build: build/build.ninja
 	cmake --build build -j $(JOBS) --target tare_cli
@@ -51,12 +51,27 @@ bench: build
 	python bench/side_by_side.py --work build/bench --samples build/bench/samples --rows build/bench/rows.jsonl --table $(BENCH)
 
 FUZZ_SECONDS ?= 60
-fuzz: $(TARE_ENV)/.ready
-	python tests/fuzz/seeds.py build/fuzz/corpus
-	clang-22 --driver-mode=g++ -std=c++23 -g -O1 -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-	  -Iinclude -Isrc -isystem "$(TARE_ENV)/include" -L"$(TARE_ENV)/lib" -Wl,-rpath,"$(TARE_ENV)/lib" -o build/fuzz/arrays \
-	  tests/fuzz/arrays.cpp src/data/npy.cpp src/data/npz.cpp src/base/tensor.cpp -lzip -ldeflate -lfmt -lhwy
-	cd build/fuzz && ./arrays corpus -max_total_time=$(FUZZ_SECONDS) -timeout=5
+FUZZ ?= arrays tables statistics plans logs
+fuzz: build-asan/build.ninja
+	cmake --build build-asan -j $(JOBS) --target tare_cli $(FUZZ:%=fuzz_%)
+	python tests/fuzz/seeds.py build-asan/tare build-asan/corpus
+	cd build-asan && for name in $(FUZZ); do \
+	  ./fuzz_$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 || exit 1; done
+
+sanitize: sanitize-asan sanitize-tsan
+
+# The Python module and the packages are left out: they need the ordinary build.
+TESTS_asan ?= --ignore tests/test_python.py --ignore tests/test_docs.py --ignore tests/test_packages.py
+TESTS_tsan ?= tests/test_random_graphs.py tests/test_quantize.py tests/test_calibrate.py tests/test_compare.py
+sanitize-asan sanitize-tsan: sanitize-%: build-%/build.ninja
+	cmake --build build-$* -j $(JOBS) --target tare_cli tare_tests
+	build-$*/tare_tests --gtest_brief=1
+	TARE_SANITIZED=build-$* python -m pytest -q -rs -m "not full" $(TESTS_$*)
+
+# A finding must not look like one of the command's own exit codes. The libraries are not instrumented.
+fuzz sanitize-asan sanitize-tsan: export ASAN_OPTIONS := exitcode=99:allow_addr2line=1:allocator_may_return_null=1
+fuzz sanitize-asan sanitize-tsan: export UBSAN_OPTIONS := exitcode=99:allow_addr2line=1:print_stacktrace=1
+sanitize-tsan: export TSAN_OPTIONS := exitcode=99:allow_addr2line=1:halt_on_error=1:ignore_noninstrumented_modules=1
 
 lint: python
 	@clang-format --dry-run --Werror $(SOURCES)
@@ -73,10 +88,14 @@ format: $(TARE_ENV)/.ready
 clean:
 	rm -rf build build-* dist
 
+COMPILER = $$(ls "$(TARE_ENV)"/bin/*-conda-*-g++)
+build-asan/build.ninja build-tsan/build.ninja: COMPILER = $(TARE_ENV)/bin/clang++-22
+build-asan/build.ninja: CONFIGURE = -DTARE_PYTHON=OFF -DTARE_SANITIZE=address,undefined
+build-tsan/build.ninja: CONFIGURE = -DTARE_PYTHON=OFF -DTARE_SANITIZE=thread
 %/build.ninja: | $(TARE_ENV)/.ready
 	cmake -S . -B $* -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH="$(TARE_ENV)" \
 	  -DPython_EXECUTABLE="$$(command -v "$(or $(PYTHON),python)")" \
-	  -DCMAKE_CXX_COMPILER="$$(ls "$(TARE_ENV)"/bin/*-conda-*-g++)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+	  -DCMAKE_CXX_COMPILER="$(COMPILER)" -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CONFIGURE)
 
 # An environment that you name in TARE_ENV is created if it is missing, but never updated.
 $(TARE_ENV)/.ready: $(if $(filter file,$(origin TARE_ENV)),environment.yml)

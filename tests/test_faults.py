@@ -1,4 +1,4 @@
-"""Odd paths and locales change nothing, limits are met with a quick refusal, and a killed run leaves no partial file."""
+"""Odd paths and locales change nothing, limits refuse quickly, and a killed run leaves no partial file."""
 
 import fcntl
 import itertools

@@ -56,7 +56,7 @@ void prepare_folder(const CalibrateOptions& options, const Model& model, const D
 Samples samples_to_gather(Samples samples, const CalibrateOptions& options) {
   if (!options.shard && options.samples != 0) return samples;
   const Shard shard = options.shard.value_or(Shard{});
-  samples.settle = false;
+  samples.enough = {};
   samples.held.clear();
   samples.fit = spread_order(samples.data.size);
   std::erase_if(samples.fit, [&](size_t index) { return index % shard.count != shard.index % shard.count; });
@@ -167,7 +167,8 @@ CalibrateResult calibrate(const ModelSource& source, const CalibrateOptions& opt
     if (statistics.tensors.empty())
       fail("{}: has no float tensor to calibrate. Give a float model.", source.path.string());
     Table table = table_from(statistics, options.method);
-    if (std::exchange(samples.settle, false)) samples.fit.resize(observation.settling.samples);
+    if (!options.samples) samples.fit.resize(observation.settling.samples);
+    samples.enough = {};
     simulate(result, table, original, samples, options);
     std::tie(result.tensors, result.fp16_nodes, result.fp32_nodes) =
         std::tuple(table.ranges.size(), table.fp16_nodes, table.fp32_nodes);

@@ -64,8 +64,6 @@ BuildRecipe make_recipe(const Model& model, const std::filesystem::path& path, c
   return recipe;
 }
 
-bool is_dynamic(const Value& input) { return input.shape && std::ranges::contains(*input.shape, -1); }
-
 ShapeRanges shape_ranges(const std::vector<Value>& inputs, const std::map<std::string, std::vector<Shape>>& seen) {
   ShapeRanges ranges;
   for (const Value& input : inputs) {

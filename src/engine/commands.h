@@ -36,7 +36,6 @@ BuildRecipe make_recipe(const Model& model, const std::filesystem::path& path, c
 ShapeRanges shape_ranges(const std::vector<Value>& inputs, const std::map<std::string, std::vector<Shape>>& seen);
 // The same, by reading every sample. Reads nothing if no input is dynamic.
 ShapeRanges shape_ranges(const std::vector<Value>& inputs, const Dataset& data, const Runtime& runtime);
-bool is_dynamic(const Value& input);
 
 // "--optShapes=image:1x3x64x64,mask:1x64"
 std::string shapes_option(const char* option, const ShapeRanges& shapes, Shape ShapeRange::* which);

@@ -5,6 +5,7 @@
 // A rewrite may append nodes anywhere in the right graph and leave dead ones behind; `tidy` restores the order.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <initializer_list>
 #include <map>
@@ -39,6 +40,8 @@ struct Value {
   Names dimension_names;        // beside `shape`; empty where a dimension has none
   std::string rest;             // serialized ValueInfoProto with all else: doc string, a type that is no tensor
 };
+
+inline bool is_dynamic(const Value& value) { return value.shape && std::ranges::contains(*value.shape, -1); }
 
 struct Graph;
 

@@ -27,8 +27,8 @@ Sighting look_at(const Evidence& evidence, const Tap& tap, const Tensor& value, 
   for (const size_t i : tap.layers) {
     const Layer& layer = evidence.layers[i];
     const Shape& weight = evidence.subject.model.constant(*layer.node, 1)->shape;
-    seen.patches.push_back(draw_patches(layer, weight, value,
-                                        std::min(evidence.subject.samples.fit.size(), least_to_stop), place << 20 | i));
+    seen.patches.push_back(draw_patches(
+        layer, weight, value, std::min(evidence.subject.samples.fit.size(), for_repairs.samples), place << 20 | i));
   }
   return seen;
 }

@@ -15,7 +15,7 @@ inline std::vector<std::string> verdict_lines(const DataVerdict& verdict) {
   }
   const Settling& settling = verdict.settling;
   if (!settling.judged) return lines;
-  const auto change = fmt::format("the second half moved ranges by {:.0f}% and their error by {:.2f} dB",
+  const auto change = fmt::format("the later ones moved ranges by {:.0f}% and their error by {:.2f} dB",
                                   100 * settling.drift, settling.excess_db);
   if (settling.settled) {
     lines.push_back(fmt::format("enough samples: settled at {} ({})", settling.samples, change));

@@ -8,13 +8,15 @@
 #include "base/parallel.h"
 #include "data/dataset.h"
 
+#include "stats/settling.h"
+
 namespace tare {
 
 struct Samples {
   Dataset data;
   // Indices into `data`. Any beginning of either list is spread over all of it. With one sample, both hold it.
   std::vector<size_t> fit, held;
-  bool settle = false;  // calibration may stop before the end of `fit`
+  Enough enough;  // when calibration may stop before the end of `fit`
   std::shared_ptr<std::map<size_t, std::string>> skipped = std::make_shared<std::map<size_t, std::string>>();
 };
 

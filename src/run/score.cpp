@@ -25,62 +25,77 @@ Sample conformed(Sample sample, const Model& model) {
 
 }  // namespace
 
-Scorer::Scorer(const Subject& subject, const Session& reference) : subject_(subject) {
+Scorer::Reference Scorer::run_reference(const Session& session, const Samples& samples, const Subject& subject) {
   std::FILE* file = std::tmpfile();
   if (file == nullptr) fail_to_store();
-  file_.reset(file, std::fclose);
+  Reference reference{{file, std::fclose}};
+  Runtime quiet = subject.runtime;
+  quiet.progress = {};
   const auto store = [&](std::span<const size_t> indices) {
-    for_each_sample(
-        subject.samples, indices, subject.runtime, "float reference", [&](size_t place, const Sample& sample) {
-          return [&, place, outputs = reference.run(sample)] {
-            const std::vector<Value>& names = subject.model.graph.outputs;
-            samples_.push_back(indices[place]);
-            stored_.emplace_back();
-            for (const OutputView& view : subject.views) {
-              const Tensor value =
-                  cast(outputs[std::ranges::find(names, view.name, &Value::name) - names.begin()], DType::f32);
-              stored_.back().push_back({value.shape, std::ftell(file)});
-              if (value.size() > 0 && std::fwrite(value.data.get(), value.bytes(), 1, file) != 1) fail_to_store();
-            }
-          };
-        });
+    for_each_sample(samples, indices, quiet, "", [&](size_t place, const Sample& sample) {
+      return [&, place, outputs = session.run(sample)] {
+        const std::vector<Value>& names = subject.model.graph.outputs;
+        reference.samples.push_back(indices[place]);
+        reference.stored.emplace_back();
+        for (const OutputView& view : subject.views) {
+          const Tensor value =
+              cast(outputs[std::ranges::find(names, view.name, &Value::name) - names.begin()], DType::f32);
+          reference.stored.back().push_back({value.shape, std::ftell(file)});
+          if (value.size() > 0 && std::fwrite(value.data.get(), value.bytes(), 1, file) != 1) fail_to_store();
+        }
+      };
+    });
   };
-  store(subject.samples.held);
-  if (samples_.empty()) store(first_of(subject.samples.fit, 4));  // all were bad, which the caller reports
+  store(samples.held);
+  if (reference.samples.empty()) store(first_of(samples.fit, 4));  // all were bad, which the caller reports
   if (std::fflush(file) != 0) fail_to_store();
+  reference.skipped = *samples.skipped;
+  return reference;
+}
+
+Scorer::Scorer(const Subject& subject, const Session& reference) : subject_(subject) {
+  Samples own = subject.samples;
+  own.skipped = std::make_shared<std::map<size_t, std::string>>(*own.skipped);
+  reference_ = std::async(std::launch::async, [&subject, own, session = reference]() mutable {
+    return run_reference(Session(std::move(session)), own, subject);  // which frees the session's memory
+  });
+  if (subject.runtime.threads == 1) reference_.wait();
 }
 
 Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view stage) const {
   const std::vector<OutputView>& views = subject_.views;
   const Model model = with_half_rounding(with_outputs(candidate, measured_tensors(subject_)));
   const Session session(model, subject_.runtime, kernels);
+  const Reference& reference = reference_.get();
+  subject_.samples.skipped->insert(reference.skipped.begin(), reference.skipped.end());
   std::vector<Difference> totals(views.size());
   double roots = 0;
-  for_each_sample(subject_.samples, samples_, subject_.runtime, stage, [&](size_t place, const Sample& sample) {
-    const std::vector<Tensor> outputs = session.run(conformed(sample, model));
-    std::vector<Difference> differences;
-    for (size_t i = 0; i < views.size(); ++i) {
-      const Stored& stored = stored_[place][i];
-      std::vector<float> values(element_count(stored.shape));
-      for (auto rest = std::as_writable_bytes(std::span(values)); !rest.empty();) {
-        const long at = stored.offset + values.size() * sizeof(float) - rest.size();
-        const ssize_t read = pread(fileno(file_.get()), rest.data(), rest.size(), at);
-        if (read <= 0) fail_to_store();
-        rest = rest.subspan(read);
-      }
-      differences.push_back(difference_of(views[i], make_tensor(stored.shape, std::move(values)), outputs[i]));
-    }
-    return [&, differences]() mutable {
-      double loss = 0;
-      for (size_t i = 0; i < totals.size(); ++i) {
-        totals[i].add(differences[i]);
-        for (const auto& [group, signal] : std::views::zip(differences[i].groups, views[i].signals))
-          group.signal = signal;
-        loss += loss_of(views[i], differences[i]);
-      }
-      roots += std::pow(loss, 0.25) / samples_.size();
-    };
-  });
+  for_each_sample(
+      subject_.samples, reference.samples, subject_.runtime, stage, [&](size_t place, const Sample& sample) {
+        const std::vector<Tensor> outputs = session.run(conformed(sample, model));
+        std::vector<Difference> differences;
+        for (size_t i = 0; i < views.size(); ++i) {
+          const Stored& stored = reference.stored[place][i];
+          std::vector<float> values(element_count(stored.shape));
+          for (auto rest = std::as_writable_bytes(std::span(values)); !rest.empty();) {
+            const long at = stored.offset + values.size() * sizeof(float) - rest.size();
+            const ssize_t read = pread(fileno(reference.file.get()), rest.data(), rest.size(), at);
+            if (read <= 0) fail_to_store();
+            rest = rest.subspan(read);
+          }
+          differences.push_back(difference_of(views[i], make_tensor(stored.shape, std::move(values)), outputs[i]));
+        }
+        return [&, differences]() mutable {
+          double loss = 0;
+          for (size_t i = 0; i < totals.size(); ++i) {
+            totals[i].add(differences[i]);
+            for (const auto& [group, signal] : std::views::zip(differences[i].groups, views[i].signals))
+              group.signal = signal;
+            loss += loss_of(views[i], differences[i]);
+          }
+          roots += std::pow(loss, 0.25) / reference.samples.size();
+        };
+      });
   Score result{.typical_loss = std::pow(roots, 4)};
   for (size_t i = 0; i < views.size(); ++i) {
     result.outputs.push_back(fidelity_of(views[i], totals[i]));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdio>
+#include <future>
 
 #include "run/subject.h"
 
@@ -18,7 +19,8 @@ struct Score {
 
 class Scorer {
  public:
-  // `reference` runs the subject's model, with or without taps. The subject must outlive the scorer.
+  // `reference` runs the subject's model, with or without taps. The subject must outlive the scorer. The runs go on
+  // in the background, because making and opening a first candidate keeps only one core busy.
   Scorer(const Subject& subject, const Session& reference);
   explicit Scorer(const Subject& subject) : Scorer(subject, Session(subject.model, subject.runtime)) {}
 
@@ -30,10 +32,16 @@ class Scorer {
     Shape shape;
     long offset;
   };
+  struct Reference {
+    std::shared_ptr<std::FILE> file;
+    std::vector<size_t> samples;
+    std::vector<std::vector<Stored>> stored;  // beside `samples`, for each view
+    std::map<size_t, std::string> skipped;
+  };
+  static Reference run_reference(const Session& session, const Samples& samples, const Subject& subject);
+
   const Subject& subject_;
-  std::shared_ptr<std::FILE> file_;
-  std::vector<size_t> samples_;
-  std::vector<std::vector<Stored>> stored_;  // beside `samples_`, for each view
+  std::shared_future<Reference> reference_;
 };
 
 }  // namespace tare

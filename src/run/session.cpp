@@ -202,6 +202,10 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
     std::vector<Ort::Value> values;
     const Index index(model.graph);
     Model used = model;
+    // With symbolic sizes, ONNX Runtime compares every buffer with every freed one, which takes longer than many runs.
+    for (Value& input : used.graph.inputs) {
+      if (kernels != Kernels::integer && is_dynamic(input)) input.shape.reset();
+    }
     // ONNX Runtime drops unread weights as it loads, and then refuses their values.
     std::erase_if(used.constants, [&](const auto& entry) {
       return index.readers(entry.first).empty() && !index.outputs.contains(entry.first);

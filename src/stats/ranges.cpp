@@ -110,7 +110,7 @@ Range choose_range(const Histogram& histogram, Method method, bool symmetric) {
   if (method == Method::minmax || peak == 0) return {low, high};
   const Bins bins = histogram.bins(), magnitudes = side_of(bins, 0);
   // Large values matter more than their squares say, and they come in patches whose errors add up.
-  const double clip_weight = method == Method::mse ? 1 : 4.0, rounded = total_of(magnitudes);
+  const double clip_weight = method == Method::mse ? 1 : 2, rounded = total_of(magnitudes);
   const auto limit = [&](const Bins& side, float own, float other, double levels) {
     if (method == Method::percentile) return percentile(side, total_of(bins));
     const float best = least_error(side, own, other, levels, rounded, clip_weight);

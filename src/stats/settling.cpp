@@ -9,7 +9,6 @@ namespace tare {
 namespace {
 
 constexpr size_t most_judged = 32;
-constexpr double settled_db = 0.25;
 
 double limit_of(const Histogram& histogram) {
   const Range range = choose_range(histogram, Method::mse, true);
@@ -37,27 +36,27 @@ void judge(std::span<const Histogram* const> histograms, std::vector<double>& li
   }
   result.drift = count > 0 ? drift / count : 0;
   result.excess_db = count > 0 ? std::max(0., excess / count) : 0;
-  result.settled = result.excess_db <= settled_db && result.samples >= least_to_settle;
 }
 
 }  // namespace
 
-Settling observe_until_settled(size_t count, bool stop, std::span<const Histogram* const> histograms,
+Settling observe_until_settled(size_t count, Enough enough, std::span<const Histogram* const> histograms,
                                const std::function<void(size_t, size_t)>& observe) {
   std::vector<const Histogram*> judged;
   const size_t step = histograms.size() / most_judged + 1;
   for (size_t i = 0; i < histograms.size(); i += step) judged.push_back(histograms[i]);
-  // Halving from the end keeps each check at twice the samples of the one before.
-  std::vector<size_t> ends{count};
-  while (ends.back() > 1 && (ends.size() < 2 || (stop && ends.back() >= least_to_stop)))
-    ends.push_back(ends.back() / 2);
+  // Each check has at least twice the samples of the one before.
+  std::vector<size_t> ends;
+  for (size_t end = enough.samples; end <= count / 2; end *= 2) ends.push_back(end);
+  ends.push_back(count);
+  if (count > 1) ends.insert(ends.begin(), ends[0] / 2);
   Settling result{.judged = !histograms.empty()};
   std::vector<double> limits(judged.size());
-  for (; !ends.empty(); ends.pop_back()) {
-    const size_t first = std::exchange(result.samples, ends.back());
-    observe(first, result.samples);
+  for (const size_t end : ends) {
+    observe(std::exchange(result.samples, end), end);
     judge(judged, limits, result);
-    if (stop && first > 0 && result.settled && result.samples >= least_to_stop) break;
+    result.settled = result.excess_db <= enough.db && end >= least_to_settle;
+    if (result.settled && end >= enough.samples) break;
   }
   return result;
 }

@@ -9,12 +9,19 @@
 
 namespace tare {
 
-// Fewer samples can look settled and still lack the rare cases.
-constexpr size_t least_to_stop = 128;
+// At least so many samples, of which the later ones changed the ranges' error by at most so much.
+struct Enough {
+  size_t samples = SIZE_MAX;
+  double db = 0.25;
+};
 
-// Calls observe(first, end) for growing parts of `count` samples, which must add them to the histograms. With `stop`,
-// it ends as soon as they have settled.
-Settling observe_until_settled(size_t count, bool stop, std::span<const Histogram* const> histograms,
+// Fewer samples can look settled and still lack the rare cases. That harms a single channel's range, which the repairs
+// use, far sooner than a whole tensor's.
+constexpr Enough for_repairs{128}, for_speed{16, 1};
+
+// Calls observe(first, end) for growing parts of `count` samples, which must add them to the histograms. It ends
+// as soon as there were enough.
+Settling observe_until_settled(size_t count, Enough enough, std::span<const Histogram* const> histograms,
                                const std::function<void(size_t first, size_t end)>& observe);
 
 }  // namespace tare

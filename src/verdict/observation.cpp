@@ -18,14 +18,14 @@ Observation observe_samples(const Samples& samples, const Runtime& runtime,
                       };
                     });
   };
-  observation.settling = observe_until_settled(samples.fit.size(), samples.settle, histograms, observe);
+  observation.settling = observe_until_settled(samples.fit.size(), samples.enough, histograms, observe);
   return observation;
 }
 
 Samples draw_samples(Dataset data, std::optional<size_t> count, bool fast) {
   constexpr size_t most_fitted = 1024, most_held = 32;
   Samples samples = split_samples(std::move(data), count.value_or(most_fitted + most_held), fast ? 16 : 5);
-  samples.settle = !count;
+  if (!count) samples.enough = fast ? for_speed : for_repairs;
   return samples;
 }
 

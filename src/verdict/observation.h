@@ -13,7 +13,7 @@ struct Observation {
   Settling settling;
 };
 
-// `for_each_sample` over the fitting samples. If `samples.settle`, it may end after `settling.samples` of them, once
+// `for_each_sample` over the fitting samples. With `samples.enough`, it may end after `settling.samples` of them, once
 // the histograms that `work` fills have settled.
 Observation observe_samples(const Samples& samples, const Runtime& runtime,
                             std::span<const Histogram* const> histograms,

@@ -82,7 +82,7 @@ Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels, Ort
   hooks.Add(&hook);
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL).Add(hooks);
-  if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL).DisableMemPattern();
   if (kernels != Kernels::integer) {
     add_provider(options, runtime);
     options.AddConfigEntry("session.disable_quant_qdq", "1");
@@ -121,12 +121,15 @@ bool shares_weights(const Model& model, const Runtime& runtime, Kernels kernels)
 
 // Makes inputs of the weights, which are then read in place, and returns them.
 Sample weights_to_inputs(Model& model, const Index& index) {
-  const auto is_custom = [](const Index::Use& use) { return !use.node->domain.empty(); };  // may insist on a constant
+  // A custom operator may insist on a constant, and a batch norm in training mode overwrites its moments.
+  const auto needs_copy = [](const Index::Use& use) {
+    return !use.node->domain.empty() || (use.node->is("BatchNormalization") && use.node->outputs.size() > 1);
+  };
   std::unordered_set<std::string> constant{""};
   Sample weights;
   for (const auto& [name, tensor] : model.constants) {
     constant.insert(name);
-    if (tensor.bytes() <= small_constant_bytes || std::ranges::any_of(index.readers(name), is_custom)) continue;
+    if (tensor.bytes() <= small_constant_bytes || std::ranges::any_of(index.readers(name), needs_copy)) continue;
     model.graph.inputs.push_back({name, tensor.type, tensor.shape});
     weights[name] = tensor;
   }
@@ -143,6 +146,16 @@ Sample weights_to_inputs(Model& model, const Index& index) {
   early.append_range(late | std::views::as_rvalue);
   model.graph.nodes = std::move(early);
   return weights;
+}
+
+// Each of ONNX Runtime's passes sorts the nodes, in time proportional to the number that are ready but listed later,
+// which is quadratic with a hook on every tensor. Only their order among each other decides when unread nodes run.
+void list_unread_first(Graph& graph) {
+  std::unordered_set<std::string> read;
+  for (const Node& node : graph.nodes) read.insert_range(tensors_read(node));
+  std::ranges::stable_partition(graph.nodes, [&](const Node& node) {
+    return std::ranges::none_of(node.outputs, [&](const std::string& name) { return read.contains(name); });
+  });
 }
 
 }  // namespace
@@ -211,6 +224,7 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
       return index.readers(entry.first).empty() && !index.outputs.contains(entry.first);
     });
     if (shares_weights(used, runtime, kernels)) state_->fed_weights = weights_to_inputs(used, index);
+    list_unread_first(used.graph);
     for (const auto& [name, tensor] : used.constants) {
       if (tensor.bytes() <= small_constant_bytes) continue;
       names.push_back(name);
@@ -220,6 +234,8 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
     const std::string bytes = serialize_without_weights(used);
     state_->session = Ort::Session(*state_->environment, bytes.data(), bytes.size(), options);
   } catch (const Ort::Exception& problem) {
+    if (std::string_view(problem.what()).contains("ValidateOpsetForDomain"))
+      fail("its opset is newer than this ONNX Runtime. Export it with an older one, or give a newer --runtime");
     fail("ONNX Runtime cannot load the model: {}", problem.what());
   }
 }

@@ -231,6 +231,14 @@ class Writer {
   std::map<std::string, std::string> half_constants_, wide_weights_;
 };
 
+// A CastLike would follow its second input into FP16, and ONNX Runtime 1.26 crashes as it optimizes such a one.
+void name_cast_types(Model& model, const TensorTypes& types) {
+  for_each_node(model.graph, [&](Node& node) {
+    if (!node.is("CastLike") || !types.is_fp32(node.outputs[0])) return;
+    node = {"Cast", {node.inputs[0]}, node.outputs, to(false), node.name};
+  });
+}
+
 }  // namespace
 
 Model to_half(Model model, const Survey& survey, const Fp32Nodes& fp32, bool half_io) {
@@ -240,6 +248,7 @@ Model to_half(Model model, const Survey& survey, const Fp32Nodes& fp32, bool hal
   if (quantized && model.opset < 19) convert_opset(model, 19);  // the first with FP16 scales
   const TensorTypes types(model, survey);
   model.declared = types.declared();
+  name_cast_types(model, types);
   Writer writer(model, types, Chooser(model, survey, types, fp32).choose(half_io));
   writer.write(model.graph, half_io);
   tidy(model);

@@ -168,6 +168,22 @@ struct Converter {
     node.inputs = {node.inputs[0], editor.ints(sizes)};
   }
 
+  // Before 22, a pool in ceil mode also counts a last window that starts in the padding.
+  void check_last_window(const Node& node) {
+    const auto &input = type(node).shape, &output = types[node.outputs[0]].shape;
+    if (node.integer("ceil_mode", 0) == 0 || !input || !output || input->size() < 3) return;
+    const size_t rank = input->size() - 2;
+    const Ints ones(rank, 1), strides = node.integers("strides", ones), dilations = node.integers("dilations", ones),
+                              kernel = node.integers("kernel_shape", ones),
+                              pads = node.integers("pads", Ints(2 * rank));
+    for (size_t i = 0; i < rank; ++i) {
+      const int64_t size = input->at(i + 2), windows = output->at(i + 2);
+      const int64_t covered = (windows - 1) * strides.at(i) + (kernel.at(i) - 1) * dilations.at(i) + 1;
+      if (size > 0 && windows > 0 && covered < size + pads.at(i) + pads.at(i + rank))
+        fail("node '{}' would have one more window there", node.name);
+    }
+  }
+
   void lower(Node& node) {
     const auto drop = [&](int since, const std::string& key, bool is_default) {
       if (crosses(since) && is_default) node.attributes.erase(key);
@@ -183,6 +199,7 @@ struct Converter {
     drop(24, "round_mode", true);
     lower_reduce(node);
     if (crosses(18) && node.is("Split")) lower_split(node);
+    if (crosses(22) && node.is_any({"AveragePool", "MaxPool", "LpPool"})) check_last_window(node);
     if (const std::string mode = node.is("GridSample") ? node.text("mode", "") : "";
         mode == "linear" || mode == "cubic") {
       if (crosses(20)) node.attributes["mode"] = "bi" + mode;

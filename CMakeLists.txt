@@ -58,7 +58,7 @@ target_precompile_headers(tare PRIVATE ${COMMON_HEADERS})
 file(GLOB NUMERIC_SOURCES CONFIGURE_DEPENDS src/stats/*.cpp src/repair/*.cpp src/sensitivity/kernels.cpp
      src/compare/source.cpp)
 set_source_files_properties(${NUMERIC_SOURCES} PROPERTIES COMPILE_OPTIONS
-                            "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>;-fopenmp-simd")
+                            "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-fopenmp-simd>")
 
 file(GLOB CLI_SOURCES CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(tare_cli ${CLI_SOURCES})
@@ -107,7 +107,8 @@ endif()
 
 if(TARE_SANITIZE MATCHES address)
   file(GLOB PARSER_SOURCES src/data/np?.cpp src/table/*.cpp src/plan/plan_file.cpp src/engine/log.cpp)
-  set_source_files_properties(${PARSER_SOURCES} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  set_source_files_properties(${PARSER_SOURCES} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link
+                                                           SKIP_PRECOMPILE_HEADERS ON)
   foreach(name arrays tables statistics plans logs)
     add_executable(fuzz_${name} tests/fuzz/${name}.cpp)
     target_include_directories(fuzz_${name} PRIVATE src)

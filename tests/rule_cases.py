@@ -231,6 +231,11 @@ CASES = [
         V8,
         fix="changed",
     ),
+    Case(
+        "qdq-scalar",
+        *(model(MAPS, "d = DequantizeLinear(k, s, z) y = Mul(x, d)", k=i8(values)) for values in (100, [100])),
+        fix="same",
+    ),
     Case("weight-output", conv(signature=MAPS.replace("y)", "y, int8[32,32,3,3] wd_q)")), conv()),
     Case(
         "qdq-on-index",

@@ -138,6 +138,13 @@ Reason qdq_scalar(const Facts& facts, const Node& node) {
                    "its data is a scalar");
 }
 
+// ONNX Runtime's quantizer writes these for the constants of an Add or Mul.
+Reason stored_scalar(const Facts& facts, const Node& node) {
+  const Tensor* stored = is_dq(&node) && is_qdq(facts, node) ? facts.constant(node, 0) : nullptr;
+  return reason_if(!facts.platform.before({10}) && stored != nullptr && stored->shape.empty() && is_8_bit(stored->type),
+                   "its data is a scalar that is stored in 8 bits");
+}
+
 Reason weight_output(const Facts& facts, const Node& node) {
   const bool exposed = is_q(&node) && facts.is_fixed(node, 0) && facts.index.outputs.contains(node.outputs[0]);
   return reason_if(exposed, "the quantized weight is a graph output, so it cannot be fused into its layer");
@@ -201,6 +208,7 @@ std::span<const Rule> qdq_rules() {
       {"qdq-on-index", tensorrt, error, observed, integer_source, remove_pair, remove_quantization},
       {"qdq-on-index", tensorrt, error, inferred, index_reader, remove_pair, remove_quantization, {10}},
       {"qdq-scalar", tensorrt, error, source, qdq_scalar, remove_pair, remove_quantization},
+      {"qdq-scalar", tensorrt, error, observed, stored_scalar, "Store it in float.", remove_quantization},
       {"scale-value", tensorrt, error, observed, scale_value,
        "Make every scale positive and finite; an all-zero channel can take any.", mend_scales},
       {"unsigned", tensorrt, error, observed, unsigned_type, symmetric, make_symmetric},

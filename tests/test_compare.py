@@ -235,6 +235,21 @@ def test_a_second_fault_shows_behind_wiped_out_scores(compare):
     assert {line.split("'")[1] for line in diagnosis} == {"boxes", "joined"}
 
 
+def test_a_wrong_scale_is_named_even_where_another_layer_does_more_harm(compare):
+    body = pair("x", "a", "coarse, z") + "[loud] u = Mul(a, gain) t = Tanh(x)" + pair("t", "c", "coarse, z")
+    body += "[quiet] r = Mul(c, half) y = Add(u, r)"
+    constants = {"coarse": f32(0.8), "gain": f32(1.5), "half": f32(0.5)}
+    worst, lesser = compare(model("(float[1,3,12,12] x) => (float[1,3,12,12] y)", body, **constants))["diagnosis"]
+    assert worst.startswith("'loud' causes") and lesser.startswith("Also, at 'quiet', the scale of the tensor 't' is")
+
+
+def test_of_two_readers_the_one_behind_a_concat_comes_second(compare):
+    body = pair("x", "d") + "j = Concat<axis=1>(d, x) [joint] u = Conv(j, w1) [sole] v = Conv(d, w2) y = Add(u, v)"
+    constants = {"w1": f32(np.ones((3, 6, 1, 1))), "w2": f32(np.ones((3, 3, 1, 1)))}
+    worst = compare(model("(float[1,3,12,12] x) => (float[1,3,12,12] y)", body, **constants))["layers"][0]
+    assert (worst["name"], worst["activation"]["also_read_by"]) == ("sole", ["joint"])
+
+
 def test_a_fault_within_a_branch_is_found(compare):
     def branching(first, second):
         taken = f"t () => (float[1,4,12,12] o) {{ {first} [one] c = Conv(a, w1) {second} [two] o = Conv(d, w2) }}"

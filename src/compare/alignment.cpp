@@ -72,6 +72,13 @@ struct Charger {
     std::vector<const Node*> readers;
     std::set<const Node*> seen;
     if (source.kind != ErrorSource::Kind::half || maker == nullptr) find_readers(source.tensor, readers, seen);
+    // A layer that reads it through a Concat sees other tensors too, so one that reads it alone comes first.
+    std::ranges::stable_partition(readers, [&](const Node* node) {
+      const Node* before = writer(node->inputs[0], [&](const Node& step) {
+        return hands_on(step) && !step.is("Concat") && step.outputs[0] != source.tensor;
+      });
+      return before == nullptr || !before->is("Concat");
+    });
     std::ranges::stable_partition(readers, [](const Node* node) { return is_layer(*node); });
     const Node* charged = !readers.empty() ? readers[0] : maker != nullptr ? maker : index.producer(source.tensor);
     source.node = charged->name;

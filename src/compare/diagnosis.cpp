@@ -10,7 +10,7 @@ namespace tare {
 namespace {
 
 constexpr double standing_out = 0.2;  // a layer's share
-constexpr double equal_db = 80;
+constexpr double equal_db = 80, gross_db = 15;
 
 enum class Cause { overflow, narrow, wide, coarse, weights, half };
 
@@ -102,6 +102,21 @@ std::string remedy(std::span<const LayerError> culprits, bool half, const std::f
   return shell_join(words);
 }
 
+// What is plainly wrong is worth mending even where others do more harm.
+void add_lesser_faults(Names& lines, std::span<const LayerError> layers) {
+  const auto wrong = std::ranges::find_if(layers, [](const LayerError& layer) {
+    const Cause cause = cause_of(layer);
+    return layer.confirmed && layer.share >= 0.02 && layer.activation_db.value_or(200) < gross_db &&
+           (cause == Cause::narrow || cause == Cause::wide);
+  });
+  if (wrong != layers.end()) lines.push_back(fmt::format("Also, at '{}', {}", wrong->name, explain(*wrong)));
+  Names overflowing;
+  for (const LayerError& layer : layers) {
+    if (layer.activation && layer.activation->overflows) overflowing.push_back(layer.name);
+  }
+  if (!overflowing.empty()) lines.push_back(fmt::format("FP16 also overflows in {}.", some_of(overflowing, 5)));
+}
+
 void diagnose_layers(Comparison& comparison, const std::filesystem::path& model, const CompareOptions& options) {
   Names& lines = comparison.diagnosis;
   const std::vector<LayerError>& layers = comparison.layers;
@@ -121,11 +136,7 @@ void diagnose_layers(Comparison& comparison, const std::filesystem::path& model,
     lines.push_back(fmt::format("No layer stands out. The worst, '{}', causes {:.0f}% of the error: {}", layers[0].name,
                                 100 * layers[0].share, explain(layers[0])));
   }
-  Names overflowing;
-  for (const LayerError& layer : layers | std::views::drop(std::max<size_t>(count, 1))) {
-    if (layer.activation && layer.activation->overflows) overflowing.push_back(layer.name);
-  }
-  if (!overflowing.empty()) lines.push_back(fmt::format("FP16 also overflows in {}.", some_of(overflowing, 5)));
+  add_lesser_faults(lines, std::span(layers).subspan(std::min(std::max<size_t>(count, 1), layers.size())));
   const bool half =
       std::ranges::none_of(layers, [](const LayerError& layer) { return layer.precision.contains("int8"); });
   if (comparison.unexplained <= 0.5) comparison.remedy = remedy(std::span(layers).first(count), half, model, options);

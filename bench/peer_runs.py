@@ -106,10 +106,19 @@ def aimet_run(model: Path, samples: list[Path], out: Path, adaround: bool = Fals
 
 
 def quark_run(model: Path, samples: list[Path], out: Path, adaround: bool = False) -> None:
-    from quark.onnx import AdaRoundConfig, Int8Spec, ModelQuantizer, QConfig, QLayerConfig
+    from quark.onnx import (
+        AdaRoundConfig,
+        CalibMethod,
+        Int8Spec,
+        ModelQuantizer,
+        QConfig,
+        QLayerConfig,
+        QuantGranularity,
+    )
 
-    int8 = QLayerConfig(input_tensors=Int8Spec(), weight=Int8Spec())
-    config = QConfig(global_config=int8, algo_config=[AdaRoundConfig()] if adaround else [], PerChannel=True)
+    weight = Int8Spec(calibration_method=CalibMethod.MinMax, quant_granularity=QuantGranularity.Channel)
+    int8 = QLayerConfig(input_tensors=Int8Spec(), weight=weight)
+    config = QConfig(global_config=int8, algo_config=[AdaRoundConfig()] if adaround else [])
     ModelQuantizer(config).quantize_model(str(model), str(out), Reader(samples))
 
 

@@ -14,7 +14,14 @@ from onnx import numpy_helper
 
 CASES = sorted((Path(onnx.__file__).parent / "backend/test/data/node").glob("test_*"))
 # What Tare turns down on purpose.
-REFUSALS = ("already quantized", "holds NaN or infinity", "has no inputs", "older than 7", "opset is newer")
+REFUSALS = (
+    "already quantized",
+    "holds NaN or infinity",
+    "has no inputs",
+    "older than 7",
+    "opset is newer",
+    "batched kind",
+)
 # The onnxruntime package is newer than Tare's library and has more kernels, but not all of them in FP16.
 NEWER_KERNELS = "Could not find an implementation for"
 NO_FP16_KERNEL = "Fp16 is not supported"
@@ -58,10 +65,13 @@ def reproducible(case):
     return (inputs, outputs) if all(close(*pair, 1e-3) for pair in zip(results, outputs, strict=True)) else None
 
 
-@pytest.mark.parametrize(
-    "case",
-    [pytest.param(case, id=case.name[5:], marks=[pytest.mark.full] * (i % 12 > 0)) for i, case in enumerate(CASES)],
-)
+def marks(case):
+    """`make test` takes a sample, and those that once failed."""
+    failed = ("reduce_by_one", "on_pad", "bool_inputs", "scatternd_add", "scan_sum", "bitcast_int8_to_uint8")
+    return [] if case in CASES[::16] or case.name.endswith(failed) else [pytest.mark.full]
+
+
+@pytest.mark.parametrize("case", [pytest.param(case, id=case.name[5:], marks=marks(case)) for case in CASES])
 def test_a_node_model_keeps_its_results(tmp_path, case):
     def tare(*words):
         done = subprocess.run([TARE, words[0], case / "model.onnx", *words[1:]], capture_output=True, text=True)
@@ -78,7 +88,7 @@ def test_a_node_model_keeps_its_results(tmp_path, case):
         if not expected or any(refusal in done.stderr for refusal in (*REFUSALS, NEWER_KERNELS)):
             continue
         assert done.returncode == 0, done.stdout + done.stderr
-        onnx.checker.check_model(output, full_check=True)
+        onnx.checker.check_model(output, full_check=case.name != "test_mvn")  # whose original fails it too
         try:
             results = run(output, expected[0])
         except Exception as problem:

@@ -47,6 +47,8 @@ bool schema_allows_half(const Model& model, const TensorTypes& types, const Node
       node.is_any({"Bernoulli", "EyeLike", "MelWeightMatrix", "OneHot", "DFT", "STFT", "QLinearMatMul"})) {
     return false;
   }
+  if (node.is("MeanVarianceNormalization")) return false;  // ONNX defines it with FP32 constants
+  if (node.op.starts_with("Scatter") && node.text("reduction", "none") != "none") return false;  // in ONNX Runtime
   if (node.op.contains("Sequence") && !node.is("ReverseSequence")) return false;
   if (node.op.starts_with("Optional")) return false;
   return types.is_fp32(node.outputs[0]) ? output_takes_half(node, 0, model.opset)

@@ -102,6 +102,7 @@ struct Converter {
   }
 
   void raise(Node& node) {
+    if (crosses(9) && node.is("Scan")) fail("node '{}' is a Scan of the first, batched kind", node.name);
     attributes_to_inputs(node);
     if (node.is("BatchNormalization") && node.integer("spatial", 1) == 1) node.attributes.erase("spatial");
     if (node.is("Scatter")) node.op = "ScatterElements";

@@ -8,23 +8,34 @@
 namespace tare {
 namespace {
 
+// For each value that changes between a float and an integer layer: rounding, and two changes of layout.
+constexpr double boundary_nanoseconds = 0.6;
+
 double elements(const Subject& subject, const std::string& tensor) {
   return subject.survey.contains(tensor) ? element_count(subject.survey.at(tensor).shape) : 0;
 }
 
 LayerTime estimate(const Subject& subject, const Layer& layer) {
-  const double results = elements(subject, layer.node->outputs[0]), work = layer.multiply_adds;
+  const double results = elements(subject, layer.node->outputs[0]), inputs = elements(subject, layer.node->inputs[0]),
+               work = layer.multiply_adds;
   const auto padded = [&](int64_t block) {
     const int64_t outputs = layer.layout && layer.node->is("Conv") ? layer.layout->outputs : block;
     const int64_t computed = (outputs + block - 1) / block * block;
     return work * computed / outputs;
   };
-  if (layer.layout && layer.layout->groups > 1 && layer.layout->inputs == 1)
-    return {0.04 * work, (0.04 * work + 0.3 * results) * (layer.layout->rows() % 16 == 0 ? 1 : 1.8)};
-  if (layer.layout && layer.layout->groups > 1) return {0.027 * work, 0.03 * work};
+  const WeightLayout layout = layer.layout.value_or(WeightLayout{1, 0, 16, 1});
+  if (layout.groups > 1 && layout.inputs == 1)
+    return {0.028 * work + 0.12 * results + 0.05 * inputs,
+            layout.rows() % 16 == 0 ? 0.036 * work + 0.33 * results + 0.025 * inputs : 0.14 * work};
+  if (layout.groups > 1) return {0.027 * work, 0.03 * work};
   // One row is bound by reading the weights, which are a quarter of the size.
-  if (layer.layout && results == layer.layout->rows()) return {0.085 * work, 0.035 * work + 2000};
-  return {0.0215 * padded(16), 0.006 * padded(16) + 0.005 * padded(32) + 0.2 * results + 2000};
+  if (results == layout.rows()) return {0.085 * work, 0.035 * work + 2000};
+  if (layout.inputs <= 4)
+    return {0.021 * padded(8) + 0.15 * results + 0.34 * inputs,
+            0.0176 * padded(16) + 0.43 * results + 1.3 * inputs + 2000};
+  const bool wide = layout.taps > 1;
+  return {0.0205 * padded(8) + (wide ? 0.45 : 0.075) * results + 0.07 * inputs,
+          0.0105 * padded(16) + (wide ? 0.75 : 0.19) * results + 0.04 * inputs + 2000};
 }
 
 // The layer alone, on constant values: in float, or from integers to integers.
@@ -70,8 +81,10 @@ double least_time(const Subject& subject, const Node& layer, bool integer) {
 
 using Capacities = std::vector<std::map<size_t, double>>;
 
-// Pushes flow along shortest paths until none is left, and returns the nodes that the source still reaches.
-std::vector<bool> source_side(Capacities room, size_t source, size_t sink) {
+// Pushes flow along shortest paths until none is left, and returns the nodes that the source still reaches. The last
+// two are the source and the sink. What is left of the capacities may be added to, and used again.
+std::vector<bool> source_side(Capacities& room) {
+  const size_t source = room.size() - 2, sink = source + 1;
   while (true) {
     std::vector<bool> reached(room.size());
     std::vector<size_t> queue{source}, from(room.size());
@@ -83,7 +96,7 @@ std::vector<bool> source_side(Capacities room, size_t source, size_t sink) {
         from[queue.emplace_back(next)] = queue[i];
       }
     }
-    if (!reached[sink]) return reached;
+    if (!reached[sink]) return {reached.begin(), reached.end() - 2};
     double flow = INFINITY;
     for (size_t at = sink; at != source; at = from[at]) flow = std::min(flow, room[from[at]][at]);
     for (size_t at = sink; at != source; at = from[at]) {
@@ -91,6 +104,34 @@ std::vector<bool> source_side(Capacities room, size_t source, size_t sink) {
       room[at][from[at]] += flow;
     }
   }
+}
+
+Capacities costs_of(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8,
+                    const std::vector<LayerTime>& times) {
+  std::set<std::string> in_integers;
+  for (const Site& site : place_sites(subject.model, subject.survey, layers, int8, Target::onnxruntime)) {
+    if (site.whole) in_integers.insert(site.tensor);
+  }
+  // Cutting a layer from the source makes it float, and cutting it from the sink INT8.
+  const size_t source = layers.size(), sink = source + 1;
+  Capacities costs(layers.size() + 2);
+  std::vector<bool> feeds_integers(layers.size());
+  for (const auto& [i, before] : std::views::enumerate(layers_before(subject.model, layers))) {
+    const Node& node = *layers[i].node;
+    const double boundary =
+        boundary_nanoseconds * (elements(subject, node.inputs[0]) + elements(subject, node.inputs[1]));
+    const bool joined = in_integers.contains(node.inputs[0]);
+    costs[source][i] = times[i].in_float;
+    costs[i][sink] = int8[i] ? times[i].in_int8 + (joined ? 0 : boundary / 2) : INFINITY;
+    for (const size_t other : joined ? before : std::vector<size_t>{}) {
+      costs[i][other] = costs[other][i] = boundary / before.size();
+      feeds_integers[other] = true;
+    }
+  }
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (!feeds_integers[i]) costs[i][sink] += boundary_nanoseconds / 2 * elements(subject, layers[i].node->outputs[0]);
+  }
+  return costs;
 }
 
 }  // namespace
@@ -119,33 +160,23 @@ std::vector<LayerTime> measure_times(const Subject& subject, const std::vector<L
 
 Choice fastest_on_cpu(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8,
                       const std::vector<LayerTime>& times) {
-  std::set<std::string> in_integers;
-  for (const Site& site : place_sites(subject.model, subject.survey, layers, int8, Target::onnxruntime)) {
-    if (site.whole) in_integers.insert(site.tensor);
+  Capacities costs = costs_of(subject, layers, int8, times);
+  return source_side(costs);
+}
+
+std::vector<Choice> fastest_for_each_error(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8,
+                                           const std::vector<LayerTime>& times,
+                                           const std::vector<double>& error_shares) {
+  Capacities costs = costs_of(subject, layers, int8, times);
+  const double total = std::ranges::fold_left(times | std::views::transform(&LayerTime::in_float), 1.0, std::plus{});
+  std::vector<Choice> choices{int8};
+  for (int step = -50; step < 100 && std::ranges::contains(choices.back(), true); ++step) {
+    const double rise = 0.1 * total * std::pow(1.1, step);  // of the price of the whole error
+    for (size_t i = 0; i < layers.size(); ++i) costs[i][layers.size() + 1] += rise * error_shares[i];
+    if (Choice next = source_side(costs); next != choices.back()) choices.push_back(std::move(next));
   }
-  // Cutting a layer from the source makes it float, and cutting it from the sink INT8.
-  const size_t source = layers.size(), sink = source + 1;
-  Capacities costs(layers.size() + 2);
-  std::vector<bool> feeds_integers(layers.size());
-  for (const auto& [i, before] : std::views::enumerate(layers_before(subject.model, layers))) {
-    const Node& node = *layers[i].node;
-    const double boundary =
-        boundary_nanoseconds * (elements(subject, node.inputs[0]) + elements(subject, node.inputs[1]));
-    const bool joined = in_integers.contains(node.inputs[0]);
-    costs[source][i] = times[i].in_float;
-    // INT8 must be clearly faster to be worth its error.
-    costs[i][sink] = int8[i] ? 1.05 * times[i].in_int8 + (joined ? 0 : boundary / 2) : INFINITY;
-    for (const size_t other : joined ? before : std::vector<size_t>{}) {
-      costs[i][other] = costs[other][i] = boundary / before.size();
-      feeds_integers[other] = true;
-    }
-  }
-  for (size_t i = 0; i < layers.size(); ++i) {
-    if (!feeds_integers[i]) costs[i][sink] += boundary_nanoseconds / 2 * elements(subject, layers[i].node->outputs[0]);
-  }
-  Choice fastest = source_side(std::move(costs), source, sink);
-  fastest.resize(layers.size());
-  return fastest;
+  if (std::ranges::contains(choices.back(), true)) choices.emplace_back(layers.size());
+  return choices;
 }
 
 }  // namespace tare

@@ -23,9 +23,10 @@ std::string written(std::string name) {
 
 }  // namespace
 
-Plan read_plan(const fs::path& path, const Model& model, const std::vector<Layer>& layers) {
+Plan read_plan(const fs::path& path, const Model& original, const Model& model, const std::vector<Layer>& layers) {
   std::unordered_map<std::string, const Node*> nodes;
-  for_each_node(model.graph, [&](const Node& node) { nodes[written(node.name)] = &node; });
+  for (const Model* each : {&original, &model})
+    for_each_node(each->graph, [&](const Node& node) { nodes[written(node.name)] = &node; });
   std::string text = read_file(path);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   std::map<std::string_view, std::set<std::string>> named{{"int8", {}}, {"fp16", {}}, {"fp32", {}}};

@@ -20,8 +20,10 @@ struct Plan {
   std::set<std::string> fp16, fp32;
 };
 
-// Throws Error, with the line, if the file does not fit the model.
-Plan read_plan(const std::filesystem::path& path, const Model& model, const std::vector<Layer>& layers);
+// Throws Error, with the line, if the file does not fit the model. It may name any node of the original, even one that
+// normalizing has merged into another.
+Plan read_plan(const std::filesystem::path& path, const Model& original, const Model& model,
+               const std::vector<Layer>& layers);
 
 std::string plan_text(const QuantizeResult& result);
 

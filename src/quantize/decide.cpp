@@ -50,6 +50,12 @@ struct Decision {
     need_probes();
     const bool equalized = !options.fast && options.method == Method::automatic;
     outcome.terms = terms.empty() ? balanced_draft(evidence, allowed, equalized).terms : std::move(terms);
+    if (options.target == Target::onnxruntime && !dictates_precision(options)) {
+      const auto shares = error_shares(allowed.size(), outcome.terms);
+      ladder = ladder_through(
+          evidence, fastest_for_each_error(evidence.subject, evidence.layers, allowed, times, shares), outcome.terms);
+      return;
+    }
     // A little more, because other input sizes shift the shares.
     ladder = build_ladder(evidence, allowed, outcome.terms,
                           options.int8_share.transform([](double share) { return share + 0.001; }));

@@ -51,10 +51,10 @@ struct Climber {
   }
 };
 
-void add_edges(Climber& climber, const Subject& subject, Target target) {
-  // A change of precision between two layers costs about as much for each value as this many multiply-adds. TensorRT
-  // folds most conversions into its kernels, and ONNX Runtime runs each by itself.
-  const double boundary_multiply_adds = target == Target::onnxruntime ? 40 : 4;
+void add_edges(Climber& climber, const Subject& subject) {
+  // A change of precision between two layers costs about as much for each value as this many multiply-adds, since
+  // TensorRT folds most conversions into its kernels.
+  const double boundary_multiply_adds = 4;
   const auto before = layers_before(subject.model, climber.layers);
   for (size_t i = 0; i < before.size(); ++i) {
     const Shape* input = shape_of(subject.model, subject.survey, climber.layers[i].node->inputs[0]);
@@ -71,7 +71,7 @@ void add_edges(Climber& climber, const Subject& subject, Target target) {
 std::vector<Rung> build_ladder(const Evidence& evidence, const Choice& int8, const std::vector<Term>& terms,
                                std::optional<double> least_share) {
   Climber climber{evidence.layers, terms, int8};
-  if (!least_share) add_edges(climber, evidence.subject, evidence.target);
+  if (!least_share) add_edges(climber, evidence.subject);
   std::set<Indices> moves;
   double harm = 0, all_work = 1e-9;
   for (const Layer& layer : evidence.layers) all_work += layer.multiply_adds;
@@ -99,6 +99,22 @@ std::vector<Rung> build_ladder(const Evidence& evidence, const Choice& int8, con
       for (const size_t i : move) climber.int8[i] = false;
     }
   }
+}
+
+std::vector<Rung> ladder_through(const Evidence& evidence, const std::vector<Choice>& choices,
+                                 const std::vector<Term>& terms) {
+  std::vector<Rung> ladder;
+  for (size_t k = 0; k < choices.size(); ++k) {
+    const Choice& int8 = choices[k];
+    Rung rung{{}, k == 0 ? 0 : ladder[0].harm * 1e-9, share_of(evidence.layers, int8)};
+    for (const Term& term : terms)
+      rung.harm += std::ranges::any_of(term.owners, [&](size_t i) { return int8[i]; }) ? term.harm : 0;
+    for (size_t i = 0; k > 0 && i < int8.size(); ++i) {
+      if (choices[k - 1][i] && !int8[i]) rung.leaving.push_back(i);
+    }
+    ladder.push_back(std::move(rung));
+  }
+  return ladder;
 }
 
 Choice choice_at(Choice int8, const std::vector<Rung>& ladder, size_t rung) {

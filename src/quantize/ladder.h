@@ -16,6 +16,10 @@ struct Rung {
 std::vector<Rung> build_ladder(const Evidence& evidence, const Choice& int8, const std::vector<Term>& terms,
                                std::optional<double> least_share);
 
+// A rung for each choice, which must lie within the one before.
+std::vector<Rung> ladder_through(const Evidence& evidence, const std::vector<Choice>& choices,
+                                 const std::vector<Term>& terms);
+
 Choice choice_at(Choice int8, const std::vector<Rung>& ladder, size_t rung);
 
 // For each layer, its part of the expected loss.

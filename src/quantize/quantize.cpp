@@ -91,7 +91,7 @@ QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& asked)
 
   Evidence evidence{subject, options.target, list_layers(subject.model, subject.survey, options.target)};
   std::optional<Plan> plan;
-  if (!options.plan.empty()) plan = read_plan(options.plan, subject.model, evidence.layers);
+  if (!options.plan.empty()) plan = read_plan(options.plan, original, subject.model, evidence.layers);
   const bool only_half = options.precision == Precision::fp16;
   if (only_half) evidence.observation = survey_all(subject);
   const Scorer scorer =

@@ -21,22 +21,30 @@ Found search(const std::vector<Rung>& ladder, size_t start, Candidate first,
              const std::function<Candidate(size_t)>& try_rung) {
   Found found{first, start};
   size_t lowest = 0, end = ladder.size();  // the rungs that are still open
-  double margin = 0.3;
+  double margin = 0.3, missed_by = 0;
   Candidate candidate = std::move(first);
   for (size_t rung = start;; candidate = try_rung(rung)) {
     found.losses[rung] = candidate.score.loss;
     const bool met = candidate.shortfall <= 0;
     (met ? end : lowest) = met ? rung : rung + 1;
+    if (!met) missed_by = candidate.shortfall;
     if (met || candidate.shortfall < found.candidate.shortfall)
       std::tie(found.candidate, found.rung) = std::pair(candidate, rung);
     if (lowest >= end) return found;
-    const size_t next = first_reaching(ladder, decibels(ladder[rung].harm) + candidate.shortfall + margin);
+    const auto expected = [&](size_t at) { return decibels(ladder[at].harm); };
+    size_t next = first_reaching(ladder, expected(rung) + candidate.shortfall + margin);
     if (end == ladder.size()) {
       margin *= 2;  // the estimates have misled, so trust them less each time
       rung = std::clamp(next, lowest, end - 1);
       continue;
     }
-    rung = std::max(next, lowest);
+    // Between a rung that missed and one that met, their real distance tells what the estimates are worth. One without
+    // INT8 tells nothing.
+    const double spare = -found.candidate.shortfall;
+    if (lowest > 0 && ladder[end].share > 0)
+      next = first_reaching(ladder,
+                            std::lerp(expected(lowest - 1), expected(end), (missed_by + 0.3) / (missed_by + spare)));
+    rung = std::max(spare > 2 ? std::min(next, end - 1) : next, lowest);
     if (rung >= end || found.losses.size() > most_refinements ||
         ladder[rung].share - ladder[end].share < least_gain_in_share)
       return found;

@@ -8,25 +8,6 @@
 namespace tare {
 namespace {
 
-constexpr int64_t most_channels = 1 << 16;
-
-// Walks `shape` in order, and gives the sum of each coordinate times its stride.
-std::vector<size_t> strided(const Shape& shape, const Ints& strides) {
-  std::vector<size_t> indices{0};
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
-    std::vector<size_t> longer;
-    longer.reserve(indices.size() * shape[axis]);
-    for (const size_t index : indices) {
-      for (int64_t i = 0; i < shape[axis]; ++i) longer.push_back(index + i * strides[axis]);
-    }
-    indices = std::move(longer);
-  }
-  return indices;
-}
-
-int64_t stride_of(const Shape& shape, size_t axis) { return element_count(std::span(shape).subspan(axis + 1)); }
-
 Label picked(const Label& label, Shape shape, const std::vector<size_t>& indices) {
   Label result{std::move(shape)};
   for (const size_t index : indices) result.ids.push_back(label.ids[index]);
@@ -157,24 +138,6 @@ struct Follower {
 Label pinned_label(Shape shape) {
   std::vector<int> ids(element_count(shape));
   return {std::move(shape), std::move(ids)};
-}
-
-std::optional<Shape> joint_shape(const Shape& a, const Shape& b) {
-  Shape joint = a.size() < b.size() ? b : a;
-  const Shape& shorter = a.size() < b.size() ? a : b;
-  for (size_t i = 0; i < shorter.size(); ++i) {
-    int64_t& size = joint[joint.size() - shorter.size() + i];
-    if (size != shorter[i] && size != 1 && shorter[i] != 1) return {};
-    size = std::max(size, shorter[i]);
-  }
-  if (element_count(joint) > std::max({most_channels, element_count(a), element_count(b)})) return {};
-  return joint;
-}
-
-std::vector<size_t> broadcast_indices(const Shape& from, const Shape& to) {
-  Ints strides(to.size());
-  for (size_t i = 0; i < from.size(); ++i) strides[to.size() - from.size() + i] = from[i] == 1 ? 0 : stride_of(from, i);
-  return strided(to, strides);
 }
 
 Label broadcast(const Label& label, const Shape& to) { return picked(label, to, broadcast_indices(label.shape, to)); }

@@ -2,6 +2,7 @@
 // tensor, so that it can follow the channels through reshapes, shuffles and attention heads. Id 0 is pinned.
 #pragma once
 
+#include "base/broadcast.h"
 #include "run/survey.h"
 
 namespace tare {
@@ -13,11 +14,6 @@ struct Label {
 
 Label pinned_label(Shape shape);
 
-// Ranks are aligned at the end, as in ONNX. None if the shapes clash or the result would be large.
-std::optional<Shape> joint_shape(const Shape& a, const Shape& b);
-
-// For each element of `to`, the index of the element of `from` that broadcasts to it.
-std::vector<size_t> broadcast_indices(const Shape& from, const Shape& to);
 Label broadcast(const Label& label, const Shape& to);
 
 // The labels of a node's results, for a node that only moves, selects or averages the values of its first input. None

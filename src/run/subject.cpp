@@ -7,6 +7,7 @@
 #include "model/io.h"
 #include "model/layer.h"
 #include "model/opset.h"
+#include "model/shorten.h"
 #include "run/fold_constants.h"
 #include "stats/error_measure.h"
 
@@ -177,7 +178,9 @@ Model normalized(Model model, int opset, const Runtime& runtime) {
   drop_identities(model);
   merge_slices(model);
   fold_padding(model);
+  shorten_hard_swish(model);
   fold_affine(model);
+  shorten_arithmetic(model);
   tidy(model);
   return model;
 }

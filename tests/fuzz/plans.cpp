@@ -9,7 +9,7 @@ namespace tare {
 void fuzz(std::string_view bytes) {
   static const Model model = small_model();
   const std::vector<Layer> layers{{.node = &model.graph.nodes.front()}, {.node = &model.graph.nodes.back()}};
-  const Plan plan = read_plan(file_of(bytes), model, layers);
+  const Plan plan = read_plan(file_of(bytes), model, model, layers);
   require(plan.int8.size() == layers.size());
   for (size_t i = 0; i < layers.size(); ++i) {
     const std::string& name = layers[i].node->name;

@@ -3,6 +3,7 @@
 #include "model/fold.h"
 #include "model/opset.h"
 #include "model/pattern.h"
+#include "model/shorten.h"
 #include "net.h"
 #include "run/fold_constants.h"
 #include "tare/error.h"
@@ -110,6 +111,32 @@ TEST(Pattern, MatchesGlobsAndSuggestsNearNames) {
   EXPECT_EQ(match_nodes(graph, {"/layer1/*", "/head/act[0]"}).size(), 2);
   EXPECT_EQ(match_nodes(graph, {"Relu"}), std::set<std::string>{"/head/act[0]"});
   EXPECT_TRUE(message_of([&] { match_nodes(graph, {"layer1.conv"}); }).contains("Near names: '/layer1/conv/Conv'"));
+}
+
+TEST(Shorten, HardSwishInEitherOrderButNoLookAlike) {
+  Net net;
+  const auto x = net.op("Mul", {net.input({1, 4, 5, 6}), net.editor.scalar(3)});
+  const auto gate = [&](float shift, float top) {
+    return net.op("Clip", {net.op("Add", {x, net.editor.scalar(shift)}), net.editor.scalar(0), net.editor.scalar(top)});
+  };
+  net.output(net.op("Div", {net.op("Mul", {x, gate(3, 6)}), net.editor.scalar(6)}));
+  net.output(net.op("Mul", {net.op("Mul", {net.editor.scalar(1.F / 6), gate(3, 6)}), x}));
+  net.output(net.op("Div", {net.op("Mul", {x, gate(2, 6)}), net.editor.scalar(6)}));
+  net.output(net.op("Div", {net.op("Mul", {x, gate(3, 5)}), net.editor.scalar(6)}));
+  const auto exposed = net.op("Mul", {x, gate(3, 6)});
+  net.output(exposed);
+  net.output(net.op("Div", {exposed, net.editor.scalar(6)}));
+  EXPECT_EQ(std::ranges::count(expect_same(net, shorten_hard_swish).graph.nodes, "HardSigmoid", &Node::op), 2);
+}
+
+TEST(Shorten, AChainOfConstantsBecomesTwoNodesUnlessItWouldCancel) {
+  for (const float centre : {1.F, 1000.F}) {
+    Net net;
+    const auto spread =
+        net.op("Add", {net.weight({1, 7, 7, 2}), net.op("Div", {net.input({5, 1, 1, 2}), net.editor.scalar(4)})});
+    net.output(net.op("Sub", {net.op("Mul", {spread, net.weight({2})}), net.editor.scalar(centre)}));
+    EXPECT_EQ(expect_same(net, shorten_arithmetic).graph.nodes.size(), centre == 1 ? 2 : 4);
+  }
 }
 
 }  // namespace tare

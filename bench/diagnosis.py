@@ -108,6 +108,8 @@ def with_one_layer_rounded(model: onnx.ModelProto, place: int) -> onnx.ModelProt
 def rerun_seconds(given: argparse.Namespace, feeds: list[Feed], folder: Path) -> float:
     """A session and a pass for each layer, with only that one quantized."""
     model = onnx.load(given.float)
+    if any(opset.version < 10 and not opset.domain for opset in model.opset_import):  # before QuantizeLinear
+        model = onnx.version_converter.convert_version(model, 13)
     layers = [
         i for i, node in enumerate(model.graph.node) if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")
     ]

@@ -86,21 +86,26 @@ bool keep_worst(const Subject& subject, const std::vector<HalfHarm>& harms, doub
     for (const std::string& node : harm.nodes) cost += fp32.contains(node) ? 0 : costs.at(node);
     return cost;
   };
-  const auto harm_left = [&] {
-    double sum = 0;
-    for (const HalfHarm& harm : harms) sum += cost_of(harm) > 0 ? harm.loss : 0;
-    return sum;
+  std::vector<double> left(harms.size()), worth(harms.size());
+  std::unordered_map<std::string, std::vector<size_t>> harms_at;
+  const auto rate = [&](size_t i) {
+    const double cost = cost_of(harms[i]);
+    left[i] = cost > 0 ? harms[i].loss : 0;
+    worth[i] = cost > 0 ? harms[i].loss / cost : -1;
   };
+  for (size_t i = 0; i < harms.size(); ++i) {
+    rate(i);
+    for (const std::string& node : harms[i].nodes) harms_at[node].push_back(i);
+  }
   const double total = std::ranges::fold_left(harms | std::views::transform(&HalfHarm::loss), 0., std::plus{});
-  const double present = harm_left();
-  while (harm_left() > present * share) {
-    const HalfHarm& worst = *std::ranges::max_element(harms, {}, [&](const HalfHarm& harm) {
-      const double cost = cost_of(harm);
-      return cost > 0 ? harm.loss / cost : -1;
-    });
+  const double present = std::ranges::fold_left(left, 0., std::plus{});
+  while (std::ranges::fold_left(left, 0., std::plus{}) > present * share) {
+    const HalfHarm& worst = harms[std::ranges::max_element(worth) - worth.begin()];
     const auto reason =
         fmt::format("rounding '{}' makes {:.2g}% of FP16's error", worst.tensor, 100 * worst.loss / total);
-    for (const std::string& node : worst.nodes) fp32.try_emplace(node, reason);
+    for (const std::string& node : worst.nodes) {
+      if (fp32.try_emplace(node, reason).second) std::ranges::for_each(harms_at[node], rate);
+    }
   }
   return present > 0;
 }

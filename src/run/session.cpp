@@ -202,6 +202,8 @@ struct Session::State {
 
 Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, const fs::path& fused_copy)
     : state_(std::make_shared<State>(use_library(runtime))) {
+  // Optimizing takes time that grows with the square of the nodes, and here would outlast all the runs.
+  if (kernels == Kernels::as_written && model.graph.nodes.size() > 12'000) kernels = Kernels::unoptimized;
   Ort::SessionOptions options = session_options(runtime, kernels, state_->hooks);
   register_domains(*state_->environment, runtime, options);
   if (!fused_copy.empty())

@@ -1,6 +1,8 @@
 #include "plan/plan_file.h"
 
 #include <algorithm>
+#include <ranges>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/files.h"

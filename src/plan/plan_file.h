@@ -9,6 +9,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include "plan/layers.h"
 #include "tare/quantize.h"

@@ -56,7 +56,7 @@ fuzz: build-asan/build.ninja
 	cmake --build build-asan -j $(JOBS) --target tare_cli $(FUZZ:%=fuzz_%)
 	python tests/fuzz/seeds.py build-asan/tare build-asan/corpus
 	cd build-asan && for name in $(FUZZ); do \
-	  ./fuzz_$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_final_stats=1 || exit 1; done
+	  ./fuzz_$$name corpus/$$name -max_total_time=$(FUZZ_SECONDS) -timeout=10 -verbosity=0 -print_funcs=0 -print_final_stats=1 || exit 1; done
 
 sanitize: sanitize-asan sanitize-tsan
 
@@ -71,6 +71,7 @@ sanitize-asan sanitize-tsan: sanitize-%: build-%/build.ninja
 # A finding must not look like one of the command's own exit codes. The libraries are not instrumented.
 fuzz sanitize-asan sanitize-tsan: export ASAN_OPTIONS := exitcode=99:allow_addr2line=1:allocator_may_return_null=1
 fuzz sanitize-asan sanitize-tsan: export UBSAN_OPTIONS := exitcode=99:allow_addr2line=1:print_stacktrace=1
+fuzz sanitize-asan: export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/leaks.supp:print_suppressions=0
 sanitize-tsan: export TSAN_OPTIONS := exitcode=99:allow_addr2line=1:halt_on_error=1:ignore_noninstrumented_modules=1
 
 lint: python

@@ -115,6 +115,11 @@ def test_crlf_a_bom_and_blank_lines_change_nothing(show, tmp_path, text):
     assert show("untidy") == show("clean") and len(show("clean")["tensors"]) >= 2
 
 
+def test_a_first_name_with_a_brace_does_not_make_text_json(show, tmp_path):
+    (tmp_path / "text").write_text("{ForeignNode[a]} 1.5\n")
+    assert bounds(show("text")) == {"{ForeignNode[a]}": (-1.5, 1.5)}
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

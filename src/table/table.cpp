@@ -27,8 +27,11 @@ Table read_any(const fs::path& file, const TableOptions& options, std::optional<
     return table;
   }
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  // A text table's first name may begin with a brace too.
   const size_t first = text.find_first_not_of(" \t\r\n");
-  return first != std::string::npos && text[first] == '{' ? parse_json_table(text, file) : parse_lines(text, file);
+  const bool is_json = first != std::string::npos && text[first] == '{' &&
+                       std::string_view("\"'} \t\r\n").contains(text.substr(first + 1, 1));
+  return is_json ? parse_json_table(text, file) : parse_lines(text, file);
 }
 
 Table read_some(const fs::path& path, const TableOptions& options, std::optional<Model>& float_model) {

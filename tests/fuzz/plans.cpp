@@ -1,6 +1,4 @@
 // A plan that can be read gives each layer a precision, and no node two that contradict each other.
-#include <set>
-
 #include "fuzz.h"
 #include "plan/plan_file.h"
 

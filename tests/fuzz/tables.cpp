@@ -26,9 +26,11 @@ void expect_round_trip(const Table& table, const std::function<std::string(const
 
 void fuzz(std::string_view bytes) {
   if (bytes.starts_with('\x08')) return;  // an ONNX model, which protobuf parses
-  const Table table = read_table(file_of(bytes));
+  Table table = read_table(file_of(bytes));
   require(!to_text(table).empty() && !to_json(table).empty());
-  expect_round_trip(table, text_table);
+  // Text has no header, so a first name such as "TRT-1" would pass for another format's.
+  table.ranges.try_emplace("first", Bounds{-1, 1});
+  expect_round_trip(table, [](const Table& read) { return "first 1\n" + text_table(read); });
   expect_round_trip(table, json_table);
   expect_round_trip(table, flatbuffers_table);
   expect_round_trip(table, [](const Table& read) { return tensorrt_cache(read, {10, 3, 0}); });

@@ -225,17 +225,16 @@ def test_bad_options(here, words, message):
 
 @pytest.mark.parametrize("command", ["calibrate", "quantize"])
 def test_sampling_stops_when_ranges_settle(here, tmp_path, command):
-    def run(images, *words):
+    def run(images, *words, fast=("--fast",)):
         np.save(tmp_path / "x.npy", images)
         return (
-            here.calibrate("--fast", *words)
-            if command == "calibrate"
-            else here.quantize("--data", "x.npy", "--fast", *words)
+            here.calibrate(*fast, *words) if command == "calibrate" else here.quantize("--data", "x.npy", *fast, *words)
         )
 
     report = run(photos(3000))
     assert report["data"]["settled"]
-    assert report["samples"]["fitted"] == 128
+    assert report["samples"]["fitted"] == 16
+    assert run(photos(3000), fast=())["samples"]["fitted"] == 128
     assert run(photos(3000), "--samples", 600)["samples"]["fitted"] > 500
     assert "too few samples" in run(photos(3))["text"]
     wild = photos(24) * np.random.default_rng(1).lognormal(sigma=2, size=(24, 1, 1, 1)).astype("f")

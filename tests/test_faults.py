@@ -89,7 +89,10 @@ tare.quantize("m.onnx", "x.npy", precision="int8", save_plan="out/plan", report=
 tare.calibrate("m.onnx", "x.npy", "out", tensorrt_version="10.3.0")
 tare.convert_tables(["out/q.onnx"], "out/table.txt", to="text")
 tare.quantize("m.onnx", table="out/table.txt", plan="out/plan", report=False).save("out/t.onnx")
-assert tare.read_table("out/calibration.json").ranges == tare.read_table("out/statistics.tare").ranges"""
+read = lambda: {name: (r.low, r.high) for name, r in tare.read_table("out/calibration.json").ranges.items()}
+ranges = read()
+locale.setlocale(locale.LC_ALL, "C")
+assert ranges and ranges == read()"""
     subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, env=commas | {"PYTHONPATH": ROOT / "build/site"}, check=True
     )

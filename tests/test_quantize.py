@@ -127,6 +127,16 @@ def test_a_plan_replays_and_can_be_edited(quantize, tare, chain, tmp_path):
         assert message in tare("quantize", *chain, "--plan", plan, "-o", tmp_path / "o.onnx", code=2).stderr
 
 
+def test_a_plan_may_name_a_node_that_normalizing_merges(quantize, tmp_path):
+    text = "(float[1,32,8,8] x) => (float[1,32,8,8] y) { a = Add(x, k) b = Mul(a, k) c = Sub(b, k) y = Conv(c, w) }"
+    save(tmp_path / "m.onnx", text, k=np.array(2, "f"), w=kernel(32, 32, 1))
+    np.save(tmp_path / "x.npy", RANDOM.normal(size=(10, 32, 8, 8)).astype("f"))
+    (tmp_path / "plan").write_text("tare plan 1\nint8 y\nfp32 a\nfp32 b\nfp32 c\n")
+    result = quantize(tmp_path / "m.onnx", "--data", tmp_path / "x.npy", "--plan", tmp_path / "plan")
+    assert result["int8_share"] == 1
+    assert result["outputs"][0]["sqnr_db"] > 30
+
+
 def test_keep_float_exempts_a_layer(quantize, chain):
     result = quantize(*chain, "--precision", "int8", "--fast", "--keep-float", "c")
     assert precisions(result)["c"] == "fp16" and result["outputs"][0]["sqnr_db"] > 25

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "quantize/emit.h"
+#include "run/crop.h"
 
 namespace tare {
 namespace {
@@ -57,7 +58,8 @@ void correct_biases(const Evidence& evidence, Draft& draft) {
   for_each_sample(
       subject.samples, evidence.probed, subject.runtime, "correcting biases", [&](size_t place, const Sample& sample) {
         Shifts shifts(stats.size());
-        session.run(sample, [&](size_t i, std::span<const Tensor> inputs) {
+        session.run(crop(sample, subject.model.graph.inputs, place).sample, [&](size_t i,
+                                                                                std::span<const Tensor> inputs) {
           const Shape channels = output_channels(evidence.layers[i], subject.survey);
           shifts[i] = match_means(inputs[0], channels, evidence.of_layers[i].means[place], draft.equalized.outputs[i]);
           return Tensor{};

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "repair/harm.h"
+#include "run/crop.h"
 #include "sensitivity/seeds.h"
 
 namespace tare {
@@ -98,6 +99,7 @@ Sums layer_sums(const Watched& watched, const Tensor& gradient) {
 
 // What one sample showed.
 struct Findings {
+  double part;                                     // of the sample that was run
   std::vector<std::pair<size_t, Sums>> sums;       // by watch
   std::vector<std::pair<size_t, Floats>> patches;  // by layer
 };
@@ -126,7 +128,7 @@ void record(Evidence& evidence, Watchlist& list, const Findings& found) {
   for (const auto& [i, patches] : found.patches) evidence.of_layers[i].gram.add(patches);
   for (const auto& [id, sums] : found.sums) {
     for (const auto [totals, own] : std::views::zip(list.watched[id].totals, sums)) {
-      for (const auto [total, sum] : std::views::zip(totals, own)) total += std::isfinite(sum) ? sum : 0;
+      for (const auto [total, sum] : std::views::zip(totals, own)) total += std::isfinite(sum) ? sum / found.part : 0;
     }
   }
 }
@@ -159,15 +161,17 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
   }
   const Seeds seeds(subject);
   const Probe probe(subject.model, subject.survey, seeds.outputs, list.watches, subject.runtime);
-  for_each_sample(
-      subject.samples, evidence.probed, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
-        Findings found;
-        // Other vectors than a comparison draws, so that it does not judge by those that were fitted to.
-        probe.run(sample, seeds.for_sample(place << 16), [&](size_t id, const Tensor& value, const Tensor& gradient) {
-          if (value.size() > 0) look_at(evidence, list, id, place, value, gradient, found);
-        });
-        return [&, found = std::move(found)] { record(evidence, list, found); };
-      });
+  for_each_sample(subject.samples, evidence.probed, subject.runtime, "probing",
+                  [&](size_t place, const Sample& sample) {
+                    const Cropped cropped = crop(sample, subject.model.graph.inputs, place);
+                    Findings found{cropped.part};
+                    // Other vectors than a comparison draws, so that it does not judge by those that were fitted to.
+                    probe.run(cropped.sample, seeds.for_sample(place << 16),
+                              [&](size_t id, const Tensor& value, const Tensor& gradient) {
+                                if (value.size() > 0) look_at(evidence, list, id, place, value, gradient, found);
+                              });
+                    return [&, found = std::move(found)] { record(evidence, list, found); };
+                  });
   parallel_for(subject.runtime, "probing", evidence.layers.size(),
                [&](size_t i) { evidence.of_layers[i].gram.flush(); });
   const double runs = count_usable(subject.samples, evidence.probed);

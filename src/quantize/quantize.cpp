@@ -117,10 +117,11 @@ QuantizeResult quantize(const ModelSource& source, const QuantizeOptions& asked)
   for (const std::string& file : original.files)
     result.input_bytes += source.bytes && file == source.path ? 0 : fs::file_size(file);
   if (source.bytes) result.input_bytes += source.bytes->size();
+  const std::string page = options.report.empty() ? "" : to_html(compare(source, options, result));
   if (!options.output.empty()) outcome.candidate.file->commit();
   if (!options.save_plan.empty()) write_file(options.save_plan, plan_text(result));
   if (!options.json.empty()) write_file(options.json, to_json(result));
-  if (!options.report.empty()) write_file(options.report, to_html(compare(source, options, result)));
+  if (!options.report.empty()) write_file(options.report, page);
   return result;
 }
 

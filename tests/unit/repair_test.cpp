@@ -121,7 +121,7 @@ Net attention() {
   const std::string weights = net.op("Softmax", {net.op("Div", {scores, net.editor.scalar(1)})});
   const std::string mixed =
       net.op("Transpose", {net.op("MatMul", {weights, heads(-1, {0, 2, 1, 3})})}, {{"perm", Ints{0, 2, 1, 3}}});
-  net.output(net.op("MatMul", {net.op("Reshape", {mixed, net.ints({1, 12, 16})}), net.weight({16, 16})}));
+  net.output(net.op("MatMul", {net.op("Reshape", {mixed, net.ints({1, 12, 16})}), uneven(net, {16, 16}, 0, 1)}));
   return net;
 }
 
@@ -144,7 +144,7 @@ TEST(Equalization, KeepsTheFloatFunctionAndLowersTheError) {
 }
 
 TEST(Equalization, CrossesAttention) {
-  for (const Target target : {Target::tensorrt, Target::onnxruntime}) expect_exact_and_better(attention(), target, 2.5);
+  for (const Target target : {Target::tensorrt, Target::onnxruntime}) expect_exact_and_better(attention(), target, 3.5);
 }
 
 TEST(Equalization, LetsTheQuantizerClipForRelu6) {

@@ -1,8 +1,11 @@
 #include <gtest/gtest.h>
 
+#include <numeric>
+
 #include "base/parallel.h"
 #include "model/io.h"
 #include "net.h"
+#include "run/crop.h"
 #include "tare/error.h"
 
 namespace tare {
@@ -45,6 +48,23 @@ TEST(Parallel, MergesInOrderAndRethrowsTheFirstFailure) {
   }
   EXPECT_EQ(order.size(), 50);
   EXPECT_TRUE(std::ranges::is_sorted(order));
+}
+
+TEST(Crop, TakesOneWindowFromLargeImagesOfOpenSize) {
+  std::vector<float> places(1080 * 1000);
+  std::ranges::iota(places, 0);
+  const Sample pair{{"left", make_tensor({1, 1, 1080, 1000}, places)},
+                    {"right", make_tensor({1, 1080, 1000, 1}, places)}};
+  const Value left{"left", DType::f32, Shape{-1, 1, -1, -1}}, right{"right", DType::f32, Shape{1, -1, -1, 1}};
+  const auto [sample, part] = crop(pair, {left, right}, 3);
+  const std::span<const float> window = sample.at("left").values();
+  ASSERT_EQ(sample.at("left").shape, (Shape{1, 1, 696, 680}));
+  EXPECT_DOUBLE_EQ(part, 696. * 680 / places.size());
+  EXPECT_TRUE(std::ranges::equal(window, sample.at("right").values()));
+  EXPECT_EQ(window.back() - window.front(), 695 * 1000 + 679);
+  EXPECT_NE(window.front(), crop(pair, {left, right}, 4).sample.at("left").values().front());
+  EXPECT_EQ(crop(pair, {left, {"right", DType::f32, Shape{1, 1080, -1, 1}}}, 3).part, 1);
+  EXPECT_EQ(crop(pair, {{"left", DType::f32, Shape{-1, 1, 1080, 1000}}}, 3).part, 1);
 }
 
 }  // namespace tare

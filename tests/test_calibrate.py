@@ -125,15 +125,13 @@ def test_a_budget_that_no_table_meets_points_to_quantize(here):
     assert "tare quantize" in here.calibrate("--min-sqnr", 55, code=1)["text"]
 
 
-def test_files_do_not_depend_on_threads_or_order(here, tmp_path):
+@pytest.mark.parametrize("words", ["", "--fast", "--samples 20", "--samples all", "--fast --samples all"])
+def test_tables_do_not_depend_on_threads_or_order(here, tmp_path, words):
     np.save(tmp_path / "reversed.npy", photos(40)[::-1])
-    for to, threads in [("a", 1), ("b", 3)]:
-        here.calibrate("--threads", threads, *VERSION, to=to)
-    for to, data in [("c", "x.npy"), ("d", "reversed.npy")]:
-        here.calibrate("--fast", "--samples", "all", *VERSION, data=data, to=to)
+    here.calibrate("--threads", 1, *words.split(), *VERSION, to="a")
+    here.calibrate("--threads", 3, *words.split(), *VERSION, data="reversed.npy", to="b")
     for name in TABLES:
-        a, b, c, d = ((tmp_path / folder / name).read_bytes() for folder in "abcd")
-        assert (a, c) == (b, d)
+        assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
 
 
 @pytest.mark.parametrize("first", [0, 1])

@@ -152,8 +152,12 @@ CalibrateResult calibrate(const ModelSource& source, const CalibrateOptions& opt
   const Model original = load_model(source);
   refuse_quantized(original, source.path);
   match_nodes(original.graph, options.keep_float);
-  Samples samples = draw_samples(open_dataset(options.data, original.graph.inputs), options.samples, options.fast);
-  prepare_folder(options, original, samples.data);
+  Dataset data = open_dataset(options.data, original.graph.inputs);
+  prepare_folder(options, original, data);
+  const bool uses_all =
+      options.shard || (options.samples == 0 && (options.fast || options.method != Method::automatic));
+  if (!uses_all) data = in_content_order(std::move(data), options.runtime);
+  Samples samples = draw_samples(std::move(data), options.samples, options.fast);
 
   auto [statistics, observation] = gather_statistics(original, samples_to_gather(samples, options), options.runtime);
   CalibrateResult result{source.path, {}, samples.data.preprocessing, samples.data.size, statistics.samples};

@@ -45,6 +45,23 @@ uint64_t listing_fingerprint(const Dataset& data) {
 
 }  // namespace
 
+Dataset in_content_order(Dataset data, const Runtime& runtime) {
+  if (data.size > 2000) return data;
+  const auto order = std::make_shared<std::vector<std::pair<uint64_t, size_t>>>(data.size);
+  parallel_for(runtime, "reading samples", data.size, [&](size_t index) {
+    Hash hash;
+    try {
+      for (const auto& [name, tensor] : data.load(index)) hash.add(tensor);
+    } catch (const Error&) {  // it is named when it is drawn
+    }
+    (*order)[index] = {hash.value, index};
+  });
+  std::ranges::sort(*order);
+  data.load = [order, load = data.load](size_t place) { return load((*order)[place].second); };
+  data.label = [order, label = data.label](size_t place) { return label((*order)[place].second); };
+  return data;
+}
+
 Gathered gather_statistics(const Model& original, const Samples& samples, const Runtime& runtime) {
   const Index index(original.graph);
   const Names tensors = float_tensors(original);

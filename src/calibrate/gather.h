@@ -14,4 +14,8 @@ struct Gathered {
 
 Gathered gather_statistics(const Model& original, const Samples& samples, const Runtime& runtime);
 
+// The same samples in an order that depends only on their values, so that renaming files changes neither which are
+// drawn nor the tables. Thousands take too long to read for that, and stay in the order of their names.
+Dataset in_content_order(Dataset data, const Runtime& runtime);
+
 }  // namespace tare

@@ -55,4 +55,10 @@ inline double relative_error(const Tensor& expected, const Tensor& actual) {
   return std::sqrt(error / signal);
 }
 
+inline Tensor changed(const Tensor& tensor, const std::function<float(size_t, float)>& change) {
+  std::vector<float> values = to_vector<float>(tensor);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = change(i, values[i]);
+  return make_tensor(tensor.shape, std::move(values));
+}
+
 }  // namespace tare

@@ -2,6 +2,7 @@
 
 #include "model/fold.h"
 #include "net.h"
+#include "plan/cpu_speed.h"
 #include "quantize/bias.h"
 #include "quantize/emit.h"
 #include "quantize/influence.h"
@@ -19,8 +20,9 @@ struct Job {
   Evidence evidence;
   Choice all;
 
-  Job(const Net& net, Target target)
-      : subject(open_subject(net.model, "net.onnx", samples_for(net), {}, {})),
+  Job(const Net& net, Target target) : Job(net, target, samples_for(net)) {}
+  Job(const Net& net, Target target, const Samples& samples)
+      : subject(open_subject(net.model, "net.onnx", samples, {}, {})),
         evidence{subject, target, list_layers(subject.model, subject.survey, target)},
         all(evidence.layers.size(), true) {
     const auto sites = place_sites(subject.model, subject.survey, evidence.layers, all, target);
@@ -236,6 +238,38 @@ TEST(Normalize, FoldsPaddingAndRepeatedSlices) {
   EXPECT_EQ(after.graph.nodes.size(), net.model.graph.nodes.size() - 3);
   for (const auto& [want, got] : std::views::zip(run_once(net.model, net.sample), run_once(after, net.sample)))
     EXPECT_LT(relative_error(want, got), 1e-6);
+}
+
+TEST(Harm, AFlatRegionCostsMoreThanIndependentErrors) {
+  Net net;
+  net.output(net.op("GlobalAveragePool", {net.conv(net.input({1, 8, 16, 16}), 8, 8, 1)}));
+  const auto over_independent = [&](size_t flat) {
+    Samples samples = Job::samples_for(net);
+    samples.data.load = [flat, load = samples.data.load](size_t index) {
+      Sample sample = load(index);
+      Tensor& image = sample.begin()->second;
+      image = changed(image, [&](size_t i, float value) { return i % 256 < flat ? 1.37F : value; });
+      return sample;
+    };
+    const Job job(net, Target::tensorrt, samples);
+    const Site site = plain_draft(job.evidence, job.all, Method::minmax).sites.at(0);
+    return channel_harms(job.evidence, site, std::vector<bool>(8))[0].rounding * 12 /
+           influence_on(job.evidence, site).nonzero[0];
+  };
+  EXPECT_NEAR(over_independent(0), 1, 0.7);
+  EXPECT_GT(over_independent(128), 25);  // 128 alike errors of 256 make 64 times the loss
+}
+
+TEST(CpuSpeed, LayersLeaveByErrorForTheTimeThatTheySave) {
+  Net net;
+  std::string x = net.input({1, 8, 6, 6});
+  for (int i = 0; i < 3; ++i) x = net.conv(x, 8, 8);
+  net.output(x);
+  const Job job(net, Target::onnxruntime);
+  const std::vector<LayerTime> times{{2e6, 1e6}, {9e6, 1e6}, {2e6, 1e6}};
+  EXPECT_EQ(
+      fastest_for_each_error(job.subject, job.evidence.layers, job.all, times, {0.1, 0.5, 0.4}),
+      (std::vector<Choice>{{true, true, true}, {true, true, false}, {false, true, false}, {false, false, false}}));
 }
 
 }  // namespace tare

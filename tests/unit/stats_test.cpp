@@ -30,12 +30,6 @@ Histogram histogram_of(const Tensor& tensor) {
   return histogram;
 }
 
-Tensor changed(const Tensor& tensor, const std::function<float(size_t, float)>& change) {
-  std::vector<float> values = to_vector<float>(tensor);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = change(i, values[i]);
-  return make_tensor(tensor.shape, std::move(values));
-}
-
 // [1, boxes, 4 + 1 + 8]: pixels, objectness that is mostly low, and class scores that are not.
 Tensor detections(Net& net) {
   return changed(net.noise({1, 200, 13}), [](size_t i, float x) {

@@ -115,3 +115,10 @@ if(TARE_SANITIZE MATCHES address)
     target_link_libraries(fuzz_${name} PRIVATE tare fmt::fmt -fsanitize=fuzzer)
   endforeach()
 endif()
+
+# Under TSan, protobuf's headers give messages another layout than the library was built with.
+if(TARE_SANITIZE MATCHES thread)
+  list(TRANSFORM COMMON_HEADERS REPLACE "<(.+)>" "--include=\\1" OUTPUT_VARIABLE INCLUDED)
+  set_source_files_properties(src/model/load.cpp src/model/save.cpp src/model/infer.cpp src/target/signature.cpp
+                              PROPERTIES COMPILE_OPTIONS "-fno-sanitize=thread;${INCLUDED}" SKIP_PRECOMPILE_HEADERS ON)
+endif()

@@ -6,6 +6,7 @@
 Prints a JSON line for each model and run, then each run's geometric mean time and mean SQNR. It needs the corpus and
 the judge in ../shared. A run with "cpu" in its name is judged on ONNX Runtime's integer kernels, and any other as
 written, with FP16 rounded. `compare` and `polygraphy` compare the model with the result of ort-trt-minmax.
+Latency is always ONNX Runtime's on one thread, which says nothing about a GPU.
 """
 
 import argparse

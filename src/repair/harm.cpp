@@ -116,6 +116,35 @@ void leave_room(std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const
   }
 }
 
+// Deep features are sparse: one that never fired in a few dozen samples may fire as strongly as any. How often that
+// happens shows when each channel's most extreme run is left out. A channel is given the surprises of those that would
+// then have looked no larger than it does, as one point with their second and fourth moments.
+void expect_surprises(std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side, const ChannelStats& stats,
+                      const std::vector<bool>& scalable, float bound) {
+  if (stats.runs < 2) return;
+  const bool upper = side == &ChannelHarm::up;
+  const auto top = [&](size_t c, size_t rank) -> double {
+    return upper ? stats.channels[c].up.top[rank] - stats.mean(c) : stats.channels[c].down.top[rank] + stats.mean(c);
+  };
+  std::vector<std::array<double, 3>> others;  // reach without that run; sums of the powers of the surprises up to there
+  for (size_t c = 0; c < harms.size(); ++c)
+    others.push_back({top(c, 1), square(top(c, 0) - top(c, 1)), square(square(top(c, 0) - top(c, 1)))});
+  std::ranges::sort(others);
+  for (size_t i = 1; i < others.size(); ++i) {
+    for (const size_t k : {1, 2}) others[i][k] += others[i - 1][k];
+  }
+  for (size_t c = 0; c < harms.size(); ++c) {
+    Tail& tail = harms[c].*side;
+    const size_t below =
+        std::ranges::upper_bound(others, top(c, 0), {}, [](const auto& other) { return other[0]; }) - others.begin();
+    const size_t count = std::max({below, others.size() / 8, size_t{1}});
+    const double second = others[count - 1][1] / count, fourth = others[count - 1][2] / count;
+    if (!scalable[c] || tail.hard || !(fourth > 1e-60)) continue;
+    tail.far = std::min<float>(tail.extreme[1] + std::sqrt(fourth / second), bound);
+    tail.far_chance = second * second / fourth / stats.runs;
+  }
+}
+
 }  // namespace
 
 TrialGrids trial_grids(const Observed& observed) {
@@ -132,11 +161,11 @@ TrialGrids trial_grids(const Observed& observed) {
 }
 
 double Tail::harm(double edge) const {
-  double sum = 0;
-  for (size_t i = 0; i < points && extreme[i] > edge; ++i) {
-    const double excess = extreme[i] - edge;
-    sum += chance[i] * square(excess) * std::min<double>(square(1 + excess / decay), most_values);
-  }
+  const auto clipped = [&](double excess) {
+    return square(excess) * std::min<double>(square(1 + excess / decay), most_values);
+  };
+  double sum = far > edge ? far_chance * clipped(far - edge) : 0;
+  for (size_t i = 0; i < points && extreme[i] > edge; ++i) sum += chance[i] * clipped(extreme[i] - edge);
   return sum * weight;
 }
 
@@ -194,6 +223,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
                      (upper ? influence.high : influence.low)[c]);
     }
     leave_room(harms, side, stats, influence, scalable, bound);
+    expect_surprises(harms, side, stats, scalable, bound);
     for (ChannelHarm& harm : site.pad ? std::span(harms) : std::span<ChannelHarm>()) {
       for (float& extreme : (harm.*side).extreme) extreme = std::max(extreme, 0.F);  // the padding is in every run
     }

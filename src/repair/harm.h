@@ -19,6 +19,7 @@ namespace tare {
 struct Tail {
   static constexpr size_t points = 4;
   std::array<float, points> extreme, chance;  // the largest first
+  float far = 0, far_chance = 0;              // a rare surprise, like those that other channels had
   float weight, decay, most_values;
   bool hard;  // several runs had the very same extreme
 

@@ -25,14 +25,14 @@ Sample conformed(Sample sample, const Model& model) {
 
 }  // namespace
 
-Scorer::Reference Scorer::run_reference(const Session& session, const Samples& samples, const Subject& subject) {
+Scorer::Reference Scorer::run_reference(const Session& session, const Samples& samples, const Subject& subject,
+                                        const Runtime& runtime) {
   std::FILE* file = std::tmpfile();
   if (file == nullptr) fail_to_store();
   Reference reference{{file, std::fclose}};
-  Runtime quiet = subject.runtime;
-  quiet.progress = {};
+
   const auto store = [&](std::span<const size_t> indices) {
-    for_each_sample(samples, indices, quiet, "", [&](size_t place, const Sample& sample) {
+    for_each_sample(samples, indices, runtime, "float reference", [&](size_t place, const Sample& sample) {
       return [&, place, outputs = session.run(sample)] {
         const std::vector<Value>& names = subject.model.graph.outputs;
         reference.samples.push_back(indices[place]);
@@ -56,10 +56,15 @@ Scorer::Reference Scorer::run_reference(const Session& session, const Samples& s
 Scorer::Scorer(const Subject& subject, const Session& reference) : subject_(subject) {
   Samples own = subject.samples;
   own.skipped = std::make_shared<std::map<size_t, std::string>>(*own.skipped);
-  reference_ = std::async(std::launch::async, [&subject, own, session = reference]() mutable {
-    return run_reference(Session(std::move(session)), own, subject);  // which frees the session's memory
-  });
-  if (subject.runtime.threads == 1) reference_.wait();
+  // More runs than these keep every core busy by themselves, and are long enough to need progress and Ctrl-C.
+  const bool behind = subject.runtime.threads != 1 && own.held.size() <= 8;
+  Runtime runtime = subject.runtime;
+  if (behind) runtime.progress = {};
+  const auto run = [&subject, own, runtime](Session&& session) {
+    return run_reference(Session(std::move(session)), own, subject, runtime);
+  };
+  reference_ = std::async(behind ? std::launch::async : std::launch::deferred, run, reference);
+  if (!behind) reference_.get();
 }
 
 Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view stage) const {

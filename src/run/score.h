@@ -19,7 +19,7 @@ struct Score {
 
 class Scorer {
  public:
-  // `reference` runs the subject's model, with or without taps. The subject must outlive the scorer. The runs go on
+  // `reference` runs the subject's model, with or without taps. The subject must outlive the scorer. A few runs go on
   // in the background, because making and opening a first candidate keeps only one core busy.
   Scorer(const Subject& subject, const Session& reference);
   explicit Scorer(const Subject& subject) : Scorer(subject, Session(subject.model, subject.runtime)) {}
@@ -38,7 +38,8 @@ class Scorer {
     std::vector<std::vector<Stored>> stored;  // beside `samples`, for each view
     std::map<size_t, std::string> skipped;
   };
-  static Reference run_reference(const Session& session, const Samples& samples, const Subject& subject);
+  static Reference run_reference(const Session& session, const Samples& samples, const Subject& subject,
+                                 const Runtime& runtime);
 
   const Subject& subject_;
   std::shared_future<Reference> reference_;

@@ -224,6 +224,8 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
     }
     leave_room(harms, side, stats, influence, scalable, bound);
     expect_surprises(harms, side, stats, scalable, bound);
+    // These were counted, not guessed, so they need little of that wariness.
+    for (ChannelHarm& harm : harms) (harm.*side).far_chance /= std::max(1.0, wariness / 3);
     for (ChannelHarm& harm : site.pad ? std::span(harms) : std::span<ChannelHarm>()) {
       for (float& extreme : (harm.*side).extreme) extreme = std::max(extreme, 0.F);  // the padding is in every run
     }

@@ -1,6 +1,7 @@
 """Times one whole process, with its children."""
 
 import os
+import resource
 import signal
 import subprocess
 import threading
@@ -18,16 +19,24 @@ def last_words(text: str) -> str:
 
 
 def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, limit: float) -> dict[str, Any]:
-    """Runs in the log's folder, where peers leave their litter. A run that is cut off gets `limit` in its row."""
+    """Runs in the log's folder, where peers leave their litter. A run that is cut off gets `limit` in its row.
+
+    That is processor time, so that a busy machine cuts off no more runs than an idle one.
+    """
     start = time.perf_counter()
     with log.open("w") as file:
         process = subprocess.Popen(command, env=variables, cwd=log.parent, stdout=file, stderr=file, process_group=0)
+
+    resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(limit), int(limit)))
+    # Some peers keep every tensor of every sample. They are to fail, and not take the machine with them.
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") * 2 // 3
+    resource.prlimit(process.pid, resource.RLIMIT_DATA, (memory, memory))
 
     def stop() -> None:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
 
-    timer = threading.Timer(limit, stop)
+    timer = threading.Timer(20 * limit, stop)  # for one that hangs
     timer.start()
     try:
         _, status, usage = os.wait4(process.pid, 0)
@@ -41,6 +50,6 @@ def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, l
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
         "megabytes": usage.ru_maxrss // 1024,
     }
-    if process.returncode == -signal.SIGKILL and seconds >= limit:
-        row |= {"limit": limit, "problem": f"not done after {limit:g} s"}
+    if process.returncode == -signal.SIGKILL and max(row["cpu_seconds"], seconds / 20) > 0.99 * limit:
+        row |= {"limit": limit, "problem": f"not done after {limit:g} CPU seconds"}
     return row

@@ -266,3 +266,17 @@ def test_a_bias_joins_its_matmul_where_shapes_are_fixed(quantize, tmp_path, rows
     result = quantize(tmp_path / "m.onnx", "--data", tmp_path / "x.npy")
     assert precisions(result) == {"p": "int8"} and result["outputs"][0]["sqnr_db"] > 30
     assert {node.name: node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node}["p"] == op
+
+
+@pytest.mark.parametrize("target", ["tensorrt", "onnxruntime"])
+def test_a_range_that_a_held_out_sample_passes_costs_only_its_own_layer(quantize, tmp_path, target):
+    """The first branch matters least on the fitted samples, so it would be the last to leave INT8."""
+    inputs = ", ".join(f"float[1,32,24,24] x{i}" for i in range(6))
+    layers = " ".join(f"c{i} = Conv<pads=[1,1,1,1]>(x{i}, w{i})" for i in range(6))
+    text = f"({inputs}) => (float[1,32,24,24] y) {{ {layers} y = Sum(c0, c1, c2, c3, c4, c5) }}"
+    save(tmp_path / "model.onnx", text, **{f"w{i}": kernel(32, 32) * (1 if i else 0.5) for i in range(6)})
+    arrays = {f"x{i}": RANDOM.normal(size=(20, 32, 24, 24)).astype("f") for i in range(6)}
+    arrays["x0"][7, :4] *= 6  # one of the four that are held out
+    np.savez(tmp_path / "x.npz", **arrays)
+    result = quantize(tmp_path / "model.onnx", "--data", tmp_path / "x.npz", "--target", target, "--min-sqnr", 30)
+    assert [name for name, precision in precisions(result).items() if precision != "int8"] == ["c0"]

@@ -59,7 +59,7 @@ Hybrid search_hybrid(Evidence& evidence, Bench& bench, const Choice& allowed) {
   if (sites.empty() || whole.candidate.shortfall <= 0) return whole;
   probe(evidence, sites);
   const std::vector<Rung> ladder = build_ladder(evidence, allowed, balanced_draft(evidence, allowed, false).terms, {});
-  Found found = search(ladder, 0, whole.candidate,
+  Found found = search(ladder, whole.candidate,
                        [&](size_t rung) { return evaluate(bench, draft_of(choice_at(allowed, ladder, rung))); });
   if (!std::ranges::contains(found.candidate.int8, true)) return whole;
   return {draft_of(found.candidate.int8), std::move(found.candidate)};

@@ -233,4 +233,19 @@ void convert_opset(Model& model, int opset) {
   model = std::move(result);
 }
 
+Model lowered_if_possible(const Model& model, int opset) {
+  const auto succeeds = [](const auto& step) {
+    try {
+      step();
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  Model lowered = model;
+  if (!succeeds([&] { convert_opset(lowered, opset); })) return model;
+  // An older operator may take fewer types: ReduceMax takes no booleans before 20.
+  return succeeds([&] { validate(lowered); }) || !succeeds([&] { validate(model); }) ? lowered : model;
+}
+
 }  // namespace tare

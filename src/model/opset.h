@@ -12,4 +12,7 @@ namespace tare {
 // Throws Error, naming the node, if something has no equivalent there; the model is then unchanged.
 void convert_opset(Model& model, int opset);
 
+// The same, but where that fails or leaves an invalid model, the model as it is.
+Model lowered_if_possible(const Model& model, int opset);
+
 }  // namespace tare

@@ -15,7 +15,7 @@ double elements(const Subject& subject, const std::string& tensor) {
   return subject.survey.contains(tensor) ? element_count(subject.survey.at(tensor).shape) : 0;
 }
 
-LayerTime estimate(const Subject& subject, const Layer& layer) {
+LayerTime in_cache(const Subject& subject, const Layer& layer) {
   const double results = elements(subject, layer.node->outputs[0]), inputs = elements(subject, layer.node->inputs[0]),
                work = layer.multiply_adds;
   const auto padded = [&](int64_t block) {
@@ -36,6 +36,14 @@ LayerTime estimate(const Subject& subject, const Layer& layer) {
   const bool wide = layout.taps > 1;
   return {0.0205 * padded(8) + (wide ? 0.45 : 0.075) * results + 0.07 * inputs,
           0.0105 * padded(16) + (wide ? 0.75 : 0.19) * results + 0.04 * inputs + 2000};
+}
+
+// A large float result does not fit the core's cache, and is written to the shared one.
+LayerTime estimate(const Subject& subject, const Layer& layer) {
+  constexpr double cached_values = 1 << 18;
+  LayerTime time = in_cache(subject, layer);
+  time.in_float += 0.1 * std::max(elements(subject, layer.node->outputs[0]) - cached_values, 0.0);
+  return time;
 }
 
 // The layer alone, on constant values: in float, or from integers to integers.

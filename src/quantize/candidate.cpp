@@ -8,6 +8,7 @@
 #include "quantize/emit.h"
 #include "quantize/gemm.h"
 #include "quantize/repairs.h"
+#include "quantize/respell.h"
 #include "target/platform.h"
 
 namespace tare {
@@ -22,6 +23,7 @@ Model finish(const Bench& bench, Model model) {
   if (bench.options.target != Target::onnxruntime && is_given(bench.options.data))
     merge_biases(model, subject.survey, bench.evidence.layers,
                  [&](const std::string& node) { return bench.fp32.contains(node); });
+  if (!bench.uses_half()) respell_for_cpu(model);
   if (bench.options.target == Target::tensorrt_8) {
     model.metadata[fp32_nodes_key] = fmt::format("{}", fmt::join(bench.fp32 | std::views::keys, "\n"));
   } else if (bench.uses_half()) {

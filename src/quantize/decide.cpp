@@ -5,6 +5,7 @@
 #include "data/noise.h"
 #include "half/mend.h"
 #include "plan/speed.h"
+#include "quantize/clipping.h"
 #include "quantize/influence.h"
 #include "quantize/repairs.h"
 #include "quantize/search.h"
@@ -82,6 +83,30 @@ Candidate evaluate_and_mend(Bench& bench, const Repaired& repaired) {
   return bench.fp32.size() == before ? candidate : evaluate(bench, repaired.draft);
 }
 
+// Searches the ladder and, when that misleads, ranks the layers again with what the misleading candidate clipped.
+Found climb(Decision& d, const Candidate& first, const Kept& kept) {
+  constexpr int most_rankings = 3;
+  Score last_score;
+  std::vector<Term> last_terms;
+  const auto try_rung = [&](size_t rung) {
+    const Choice chosen = d.choice(rung);
+    const Repaired repaired{apply_repairs(d.evidence, chosen, any_int8(chosen) ? kept : Kept{})};
+    Candidate candidate = evaluate_and_mend(d.bench, repaired);
+    std::tie(last_score, last_terms) = std::tie(candidate.score, repaired.draft.terms);
+    return candidate;
+  };
+  Found found = search(d.ladder, first, try_rung, kept.balanced);
+  for (int ranking = 2; found.misled; ++ranking) {
+    d.outcome.terms.append_range(held_out_clipping(d.evidence, last_score, last_terms));
+    d.rank(std::move(d.outcome.terms));
+    found = search(d.ladder, first, try_rung, ranking < most_rankings);
+  }
+  d.add_slow_reasons(choice_at(d.allowed, d.ladder, found.rung));
+  for (const size_t rung : found.losses | std::views::keys)
+    d.ladder[rung].share = share_of(d.evidence.layers, d.choice(rung));
+  return found;
+}
+
 }  // namespace
 
 std::vector<Site> sites_without(const Evidence& evidence, const Names& reasons) {
@@ -114,16 +139,9 @@ Outcome decide(Evidence& evidence, Bench& bench, Names reasons) {
 
   const bool searching = !dictates_precision(options) && any_int8(first) && found.candidate.shortfall > 0;
   repaired.draft = {};
+
   if (d.ladder.empty() && (searching || !repaired.terms.empty())) d.rank(std::move(repaired.terms));
-  if (searching) {
-    found = search(d.ladder, start, std::move(found.candidate), [&](size_t rung) {
-      const Choice chosen = d.choice(rung);
-      return evaluate_and_mend(bench, {apply_repairs(evidence, chosen, any_int8(chosen) ? repaired.kept : Kept{})});
-    });
-    d.add_slow_reasons(choice_at(d.allowed, d.ladder, found.rung));
-    for (const size_t rung : found.losses | std::views::keys)
-      d.ladder[rung].share = share_of(evidence.layers, d.choice(rung));
-  }
+  if (searching) found = climb(d, found.candidate, repaired.kept);
   if (!d.ladder.empty()) d.outcome.trade_off = trade_off(d.ladder, found);
   d.outcome.candidate = std::move(found.candidate);
   return std::move(d.outcome);

@@ -24,12 +24,12 @@ std::vector<Term> terms_of(const Evidence& evidence, const Draft& draft, const F
   for (size_t i = 0; i < draft.sites.size(); ++i) {
     const Site& site = draft.sites[i];
     if (evidence.target == Target::onnxruntime) {
-      terms.push_back({balance.site_harm[i], site.owners});
+      terms.push_back({balance.site_harm[i], site.owners, site.tensor, nullptr, balance.edges[i]});
       continue;
     }
-    for (const auto& [harm, owner] :
-         std::views::zip(harm_by_use(evidence, site, flow.sites[i], balance, i), site.owners))
-      terms.push_back({harm, {owner}});
+    for (const auto& [harm, owner, use] :
+         std::views::zip(harm_by_use(evidence, site, flow.sites[i], balance, i), site.owners, site.uses))
+      terms.push_back({harm, {owner}, site.tensor, use.node, balance.edges[i]});
   }
   return terms;
 }

@@ -2,6 +2,7 @@
 // Each step below makes or improves one; `emit` alone turns it into nodes.
 #pragma once
 
+#include "repair/balance.h"
 #include "repair/rounding.h"
 #include "tare/method.h"
 
@@ -11,6 +12,10 @@ namespace tare {
 struct Term {
   double harm;
   std::vector<size_t> owners;
+  // Of a site's term. A null reader stands for all.
+  std::string tensor;
+  const Node* reader = nullptr;
+  Edges edges;
 };
 
 struct Draft {

@@ -9,6 +9,7 @@ namespace {
 
 constexpr double least_gain_in_share = 0.04;  // that is worth another candidate
 constexpr size_t most_refinements = 4;
+constexpr double least_margin_db = 0.3, misleading_db = 1.5;
 
 size_t first_reaching(const std::vector<Rung>& ladder, double db) {
   const auto found = std::ranges::find_if(ladder, [&](const Rung& rung) { return decibels(rung.harm) >= db; });
@@ -17,13 +18,13 @@ size_t first_reaching(const std::vector<Rung>& ladder, double db) {
 
 }  // namespace
 
-Found search(const std::vector<Rung>& ladder, size_t start, Candidate first,
-             const std::function<Candidate(size_t)>& try_rung) {
-  Found found{first, start};
+Found search(const std::vector<Rung>& ladder, const Candidate& first, const std::function<Candidate(size_t)>& try_rung,
+             bool give_up) {
+  Found found{first};
   size_t lowest = 0, end = ladder.size();  // the rungs that are still open
-  double margin = 0.3, missed_by = 0;
-  Candidate candidate = std::move(first);
-  for (size_t rung = start;; candidate = try_rung(rung)) {
+  double margin = least_margin_db, missed_by = 0;
+  Candidate candidate = first;
+  for (size_t rung = 0;; candidate = try_rung(rung)) {
     found.losses[rung] = candidate.score.loss;
     const bool met = candidate.shortfall <= 0;
     (met ? end : lowest) = met ? rung : rung + 1;
@@ -32,6 +33,9 @@ Found search(const std::vector<Rung>& ladder, size_t start, Candidate first,
       std::tie(found.candidate, found.rung) = std::pair(candidate, rung);
     if (lowest >= end) return found;
     const auto expected = [&](size_t at) { return decibels(ladder[at].harm); };
+    const double gained = decibels(candidate.score.loss) - decibels(first.score.loss);
+    found.misled = give_up && end == ladder.size() && gained < expected(rung) - expected(0) - misleading_db;
+    if (found.misled) return found;
     size_t next = first_reaching(ladder, expected(rung) + candidate.shortfall + margin);
     if (end == ladder.size()) {
       margin *= 2;  // the estimates have misled, so trust them less each time
@@ -42,8 +46,8 @@ Found search(const std::vector<Rung>& ladder, size_t start, Candidate first,
     // INT8 tells nothing.
     const double spare = -found.candidate.shortfall;
     if (lowest > 0 && ladder[end].share > 0)
-      next = first_reaching(ladder,
-                            std::lerp(expected(lowest - 1), expected(end), (missed_by + 0.3) / (missed_by + spare)));
+      next = first_reaching(
+          ladder, std::lerp(expected(lowest - 1), expected(end), (missed_by + least_margin_db) / (missed_by + spare)));
     rung = std::max(spare > 2 ? std::min(next, end - 1) : next, lowest);
     if (rung >= end || found.losses.size() > most_refinements ||
         ladder[rung].share - ladder[end].share < least_gain_in_share)

@@ -11,11 +11,12 @@ struct Found {
   Candidate candidate;  // that met the budget with the most INT8 or, if none did, came closest
   size_t rung = 0;
   std::map<size_t, double> losses;  // of every rung that was run
+  bool misled = false;              // the last of them missed, and gained far less than the ladder said
 };
 
-// `first` is the candidate for the rung `start`.
-Found search(const std::vector<Rung>& ladder, size_t start, Candidate first,
-             const std::function<Candidate(size_t rung)>& try_rung);
+// `first` is the candidate for the first rung. With `give_up`, the search ends as soon as it is misled.
+Found search(const std::vector<Rung>& ladder, const Candidate& first,
+             const std::function<Candidate(size_t rung)>& try_rung, bool give_up = false);
 
 // A few points from all INT8 down, measured or scaled to the nearest that was.
 std::vector<TradeOff> trade_off(const std::vector<Rung>& ladder, const Found& found);

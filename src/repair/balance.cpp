@@ -49,9 +49,11 @@ struct Problem {
   double step(const Member& m) const {
     return m.inverse ? groups[m.group].step * gains[m.gain].value : groups[m.group].step / gains[m.gain].value;
   }
+  double low_edge(const Member& m) const {
+    return m.floored ? 0 : offsets[m.offset].value - groups[m.group].zero * step(m);
+  }
   double harm(const Member& m) const {
-    const double d = step(m), low = m.floored ? 0 : offsets[m.offset].value - groups[m.group].zero * d,
-                 high = low + 255 * d;
+    const double d = step(m), low = low_edge(m), high = low + 255 * d;
     return m.harm(d, low, high) + (high > m.ceiling * 1.001 ? 1e30 * high / m.ceiling : 0);
   }
   double harm(const Members& some) const {
@@ -292,7 +294,12 @@ Balance balance(const Evidence& evidence, const std::vector<Site>& sites, const 
   Balance result{.site_harm = std::vector<double>(sites.size()), .weight_harm = weigh(p, weights, inputs)};
   for (const size_t group : p.group_of)
     result.grids.push_back({static_cast<float>(p.groups[group].step), p.groups[group].zero});
-  for (const Member& m : p.members) result.site_harm[m.site] += p.harm(m);
+  result.edges.resize(sites.size());
+  for (const Member& m : p.members) {
+    result.site_harm[m.site] += p.harm(m);
+    result.edges[m.site].low.push_back(p.low_edge(m));
+    result.edges[m.site].high.push_back(p.low_edge(m) + 255 * p.step(m));
+  }
   for (size_t id = 0; id < flow.gain.size(); ++id) {
     const double gain = std::pow(p.gains[flow.gain[id]].value, flow.inverse[id] ? -1 : 1);
     const int floor = p.floor_site[flow.offset[id]];

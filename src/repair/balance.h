@@ -7,10 +7,17 @@
 
 namespace tare {
 
+// For each channel of a site, where its grid ends, in the float model's own values.
+struct Edges {
+  std::vector<float> low, high;
+};
+
 struct Balance {
   std::vector<Grid> grids;                     // for each site
   std::vector<float> gain, offset;             // for each id of the flow
   std::vector<double> site_harm, weight_harm;  // expected, for each site and each layer
+
+  std::vector<Edges> edges;  // for each site; empty for an exact one
 
   double total() const;
 };

@@ -75,6 +75,7 @@ Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view st
   subject_.samples.skipped->insert(reference.skipped.begin(), reference.skipped.end());
   std::vector<Difference> totals(views.size());
   double roots = 0;
+  std::multimap<double, size_t, std::greater<>> by_loss;
   for_each_sample(
       subject_.samples, reference.samples, subject_.runtime, stage, [&](size_t place, const Sample& sample) {
         const std::vector<Tensor> outputs = session.run(conformed(sample, model));
@@ -90,7 +91,7 @@ Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view st
           }
           differences.push_back(difference_of(views[i], make_tensor(stored.shape, std::move(values)), outputs[i]));
         }
-        return [&, differences]() mutable {
+        return [&, place, differences]() mutable {
           double loss = 0;
           for (size_t i = 0; i < totals.size(); ++i) {
             totals[i].add(differences[i]);
@@ -99,9 +100,11 @@ Score Scorer::score(const Model& candidate, Kernels kernels, std::string_view st
             loss += loss_of(views[i], differences[i]);
           }
           roots += std::pow(loss, 0.25) / reference.samples.size();
+          by_loss.emplace(loss, reference.samples[place]);
         };
       });
   Score result{.typical_loss = std::pow(roots, 4)};
+  result.worst_first.assign_range(by_loss | std::views::values);
   for (size_t i = 0; i < views.size(); ++i) {
     result.outputs.push_back(fidelity_of(views[i], totals[i]));
     result.loss += loss_of(views[i], totals[i]);

@@ -15,6 +15,7 @@ struct Score {
   // A mean of the samples' losses, of the power 1/4. One sample on the edge of a decision can make most of `loss`, so
   // this tells two candidates apart far more surely.
   double typical_loss = 0;
+  std::vector<size_t> worst_first;  // the samples, by their loss
 };
 
 class Scorer {

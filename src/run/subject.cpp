@@ -151,22 +151,6 @@ std::optional<OutputKind> stated_kind(const SubjectOptions& options, const std::
   return {};
 }
 
-// If it is not, checking the result against the target names the node.
-Model lowered_if_possible(const Model& model, int opset) {
-  const auto succeeds = [](const auto& step) {
-    try {
-      step();
-      return true;
-    } catch (const Error&) {
-      return false;
-    }
-  };
-  Model lowered = model;
-  if (!succeeds([&] { convert_opset(lowered, opset); })) return model;
-  // An older operator may take fewer types: ReduceMax takes no booleans before 20.
-  return succeeds([&] { validate(lowered); }) || !succeeds([&] { validate(model); }) ? lowered : model;
-}
-
 }  // namespace
 
 Model normalized(Model model, int opset, const Runtime& runtime) {
@@ -174,6 +158,7 @@ Model normalized(Model model, int opset, const Runtime& runtime) {
   drop_identities(model);
   if (model.opset < opset || (opset == 0 && model.opset < 19)) convert_opset(model, opset == 0 ? 19 : opset);
   fold_constants(model, runtime);
+  // If that is not possible, checking the result against the target names the node.
   if (opset != 0 && model.opset > opset) model = lowered_if_possible(model, opset);
   drop_identities(model);
   merge_slices(model);

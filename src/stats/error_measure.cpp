@@ -13,10 +13,7 @@ namespace {
 using Values = std::vector<float>;
 constexpr float least_score = 0.25F;
 
-// A shifted box costs less AP than a changed score at the same relative error.
-double group_weight(const OutputView& view, size_t group) {
-  return view.kind == OutputKind::detections && group == 1 ? 0.25 : 1;
-}
+double group_weight(const OutputView& view, size_t group) { return group == 1 ? view.box_weight : 1; }
 
 size_t width_of(const OutputView& view, const Tensor& tensor) { return view.axis < 0 ? 1 : tensor.shape[view.axis]; }
 

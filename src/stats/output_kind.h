@@ -17,6 +17,7 @@ struct OutputView {
   float black = 0, white = 1;  // image
   bool logits = false;         // classes: else probabilities
   int objectness = -1;         // detections: the channel that multiplies all class scores
+  double box_weight = 1;       // of the second group's relative error
   // For each channel, its group. Groups are measured apart, so that pixel coordinates cannot hide lost scores.
   // Detections have scores in group 0 and boxes in group 1. Empty: one group.
   std::vector<int> groups;

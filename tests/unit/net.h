@@ -1,6 +1,8 @@
 // Builds small models with random weights, and random samples for them.
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <cmath>
 #include <random>
@@ -53,6 +55,18 @@ inline double relative_error(const Tensor& expected, const Tensor& actual) {
     error += (want[i] - got[i]) * (want[i] - got[i]);
   }
   return std::sqrt(error / signal);
+}
+
+// Returns the rewritten model.
+inline Model expect_same(const Net& net, const std::function<void(Model&)>& rewrite, double tolerance = 1e-5) {
+  Model after = net.model;
+  rewrite(after);
+  const auto want = run_once(net.model, net.sample), got = run_once(after, net.sample);
+  for (size_t i = 0; i < want.size(); ++i) {
+    EXPECT_LT(relative_error(want[i], got[i]), tolerance) << net.model.graph.outputs[i].name;
+    EXPECT_EQ(want[i].type, got[i].type);
+  }
+  return after;
 }
 
 inline Tensor changed(const Tensor& tensor, const std::function<float(size_t, float)>& change) {

@@ -11,17 +11,6 @@
 namespace tare {
 namespace {
 
-Model expect_same(const Net& net, const std::function<void(Model&)>& rewrite, double tolerance = 1e-5) {
-  Model after = net.model;
-  rewrite(after);
-  const auto want = run_once(net.model, net.sample), got = run_once(after, net.sample);
-  for (size_t i = 0; i < want.size(); ++i) {
-    EXPECT_LT(relative_error(want[i], got[i]), tolerance) << net.model.graph.outputs[i].name;
-    EXPECT_EQ(want[i].type, got[i].type);
-  }
-  return after;
-}
-
 std::string message_of(const std::function<void()>& action) {
   try {
     action();

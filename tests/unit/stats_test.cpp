@@ -174,6 +174,19 @@ TEST(Outputs, LostScoresAreNotHiddenByBoxes) {
   EXPECT_EQ(fidelity.agreement, 0);
 }
 
+TEST(Outputs, BoxesInPixelsCountMoreThanOffsets) {
+  Net net;
+  const Tensor pixels = detections(net),
+               offsets = changed(pixels, [](size_t i, float x) { return i % 13 < 4 ? x / 100 : x; });
+  const auto three_percent_off = [](const Tensor& want) {
+    const Tensor got = changed(want, [](size_t i, float x) { return i % 13 < 4 ? 1.03F * x : x; });
+    const OutputView view = view_of(want, {});
+    return fidelity_of(view, difference_of(view, want, got)).sqnr_db;
+  };
+  EXPECT_LT(three_percent_off(pixels), 22);
+  EXPECT_GT(three_percent_off(offsets), 30);
+}
+
 TEST(Outputs, AColourCastIsMeasuredInLevels) {
   const Tensor want = Net().noise({1, 3, 16, 16}, 0.05F, 0.5F);
   const OutputView view = view_of(want, {.input_shapes = {{1, 3, 8, 8}}});

@@ -92,7 +92,7 @@ class Job(NamedTuple):
 JOBS = {
     "weights": Job(write_weights, 2350, [FAST, CHECK, COMPARE]),
     "nodes": Job(write_nodes, 10_000, [FAST, HALF, AUTO, CALIBRATE, CHECK, COMPARE]),
-    "pixels": Job(write_pixels, 3840 * 2160, [FAST]),
+    "pixels": Job(write_pixels, 3840 * 2160, [FAST, AUTO, COMPARE]),
     "files": Job(write_files, 100_000, [FAST, FAST + " --samples all"]),
 }
 

@@ -2,6 +2,7 @@
 
 import time
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -25,6 +26,13 @@ def corpus_model(name: str, samples: Path) -> Path:
         entry.write_calibration(samples.with_suffix(".partial"))
         samples.with_suffix(".partial").rename(samples)
     return Path(entry.model)
+
+
+def without_upsample(model: Path, folder: Path) -> Path:
+    """The yardstick mends how ONNX 1.22 converts Upsample, which with the peers' newer ONNX gives an invalid model."""
+    if all(node.op_type != "Upsample" for node in onnx.load(model, load_external_data=False).graph.node):
+        return model
+    return Path(import_module("peers").prepared(model, folder))
 
 
 @lru_cache(maxsize=1)

@@ -95,7 +95,8 @@ class Bench:
         if run in COMPARING:
             return self.comparing(run, subject, output.parent)
         script = YARDSTICK / "peers.py" if run in IN_YARDSTICK else BENCH / "peer_runs.py"
-        return [self.python(run)[0], script, run, subject.model, subject.samples, output]
+        model = self.worker.submit(scoring, "without_upsample", subject.model, output.parent).result()
+        return [self.python(run)[0], script, run, model, subject.samples, output]
 
     def comparing(self, run: str, subject: Subject, folder: Path) -> list[str | Path]:
         few, other = Subject(subject.name, subject.model, folder / "few"), folder / "other.onnx"

@@ -368,3 +368,20 @@ def test_the_badly_calibrated_public_model_saturates_at_its_logits(compare, shar
     path, data = shared / "corpus/models/qdq_mobilenetv2_perchannel.onnx", corpus_samples("cls_mobilenetv2")
     result = compare(path, "--samples", 8, data=f"image={data}")
     assert "the output 'class_logits' saturates" in result["diagnosis"][0]
+
+
+def test_a_large_image_is_looked_into_by_windows(compare, tmp_path):
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(0, 0.4, (2, 2, 3, 3)).astype("f") for name in ("wa", "wy")}
+    weights |= {"fine": f32(0.02), "coarse": f32(0.2), "zero": np.int8(0)}
+    signature = "(float[1,2,h,w] x) => (float[1,2,h,w] y)"
+    plain = model(signature, "a = Conv<pads=[1,1,1,1]>(x, wa) y = Conv<pads=[1,1,1,1]>(a, wy)", **weights)
+    body = pair("x", "xd", "fine, zero") + "a = Conv<pads=[1,1,1,1]>(xd, wa)" + pair("a", "ad", "coarse, zero")
+    rounded = model(signature, body + "y = Conv<pads=[1,1,1,1]>(ad, wy)", **weights)
+    image = random.random((1, 2, 1100, 1000), "f")
+    image[..., :8, :8] = 9  # clipped, and in no window
+    np.save(tmp_path / "x.npy", image)
+    result = compare(plain, rounded, data=tmp_path / "x.npy")
+    assert result["outputs"][0]["largest_error"] > 3
+    worst, other = result["layers"]
+    assert worst["share"] > 0.9 and worst["activation"]["name"] == "a" and other["activation"]["clipped"] == 0

@@ -41,15 +41,15 @@ Picks pick_samples(const Subject& subject, std::span<const double> losses, size_
   return picks;
 }
 
-Survey survey_clean(const Subject& subject, Model model, const Picks& picks) {
+Survey survey_clean(const Subject& subject, Model model, const Measured& measured, const Picks& picks) {
   tidy(model);
   const Surveyor surveyor(model, subject.runtime);
   const bool branches = std::ranges::any_of(model.graph.nodes, [](const Node& node) { return !node.bodies.empty(); });
   Survey all;
   for_each_sample(subject.samples, first_of(picks.samples, branches ? most_probes : 1), subject.runtime, "surveying",
-                  [&](size_t, const Sample& sample) {
+                  [&](size_t place, const Sample& sample) {
                     Survey seen;
-                    surveyor.run(translated(sample, subject.model, model), seen);
+                    surveyor.run(translated(measured.window(sample, place).sample, subject.model, model), seen);
                     return [&all, seen = std::move(seen)] { merge(all, seen); };
                   });
   return all;
@@ -103,23 +103,26 @@ struct Blamer {
       watched.push_back(i);
     }
     const Probe probe(clean.model, survey, seeds.outputs, watches, subject.runtime);
-    for_each_sample(
-        subject.samples, picks.samples, subject.runtime, "probing", [&](size_t place, const Sample& sample) {
-          std::vector<ErrorTally> tallies(watches.size());
-          std::vector<Sketch> sketches(watches.size());
-          probe.run(feed(sample), seeds.for_sample(place), [&](size_t i, const Tensor& value, const Tensor& gradient) {
-            const ErrorSource& source = clean.sources[watched[i]];
-            tallies[i] = tally_error(source, value, gradient);
-            if (!histograms || source.kind == ErrorSource::Kind::weights || source.kind == ErrorSource::Kind::half ||
-                value.size() == 0)
-              return;
-            if (const Moments all = moments_of(value); all.finite())
-              sketches[i] = sketch_of(value.values(), all.low[0], all.high[0]);
-          });
-          return [&, place, tallies = std::move(tallies), sketches = std::move(sketches)] {
-            for (size_t i = 0; i < watched.size(); ++i) add(watched[i], tallies[i], sketches[i], picks.weights[place]);
-          };
-        });
+    for_each_sample(subject.samples, picks.samples, subject.runtime, "probing",
+                    [&](size_t place, const Sample& sample) {
+                      std::vector<ErrorTally> tallies(watches.size());
+                      std::vector<Sketch> sketches(watches.size());
+                      const Cropped cropped = measured.window(sample, place);
+                      probe.run(feed(cropped.sample), seeds.for_sample(place),
+                                [&](size_t i, const Tensor& value, const Tensor& gradient) {
+                                  const ErrorSource& source = clean.sources[watched[i]];
+                                  tallies[i] = tally_error(source, value, gradient);
+                                  if (!histograms || source.kind == ErrorSource::Kind::weights ||
+                                      source.kind == ErrorSource::Kind::half || value.size() == 0)
+                                    return;
+                                  if (const Moments all = moments_of(value); all.finite())
+                                    sketches[i] = sketch_of(value.values(), all.low[0], all.high[0]);
+                                });
+                      return [&, weight = picks.weights[place] / cropped.part, tallies = std::move(tallies),
+                              sketches = std::move(sketches)] {
+                        for (size_t i = 0; i < watched.size(); ++i) add(watched[i], tallies[i], sketches[i], weight);
+                      };
+                    });
   }
 
   // Where the clean model keeps rounded weights, its own loss is theirs: the estimates only share that out. What
@@ -203,7 +206,8 @@ struct Blamer {
     double own_loss = 0;
     for_each_sample(
         subject.samples, picks.samples, subject.runtime, "confirming", [&](size_t place, const Sample& sample) {
-          const Sample fed = feed(sample);
+          const Cropped cropped = measured.window(sample, place);
+          const Sample fed = feed(cropped.sample);
           const BothRuns real = measured.rerun(translated(fed, clean.model, subject.model));  // as its inputs round it
           const std::vector<Tensor> want = seeded(real.want), got = seeded(real.got),
                                     exact = run_alone(session, fed, "");
@@ -216,7 +220,7 @@ struct Blamer {
             const double shared = (loss_between(want, alone) + undone - loss_between(alone, got) - left) / 2;
             products.push_back({loss_between(exact, alone), shared, whole});
           }
-          return [&, products, left, weight = picks.weights[place]] {
+          return [&, products, left, weight = picks.weights[place] / cropped.part] {
             for (size_t i = 0; i < nodes.size(); ++i) {
               for (const auto sum : {&Products::own, &Products::shared, &Products::whole})
                 sums[i].*sum += weight * products[i].*sum;
@@ -293,7 +297,7 @@ Blame find_blame(const Subject& subject, const Clean& clean, const Names& partne
                  bool histograms) {
   const Picks probed =
       pick_samples(subject, measured.losses, std::clamp(measured.losses.size() / 8, least_probes, most_probes));
-  const Survey survey = survey_clean(subject, clean.model, probed);
+  const Survey survey = survey_clean(subject, clean.model, measured, probed);
   std::vector<OutputView> views = subject.views;
   for (size_t i = 0; i < views.size(); ++i) views[i].name = partners[i];
   const auto judge = [&](bool with_histograms) {

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "model/layer.h"
+
 #include "stats/channels.h"
 
 namespace tare {
@@ -136,8 +137,20 @@ Measured measure_models(const Subject& subject, const Alignment& alignment, cons
         });
     return outcome;
   };
-  Measured measured = measure(subject, views, taps.nodes, options,
-                              [&](size_t place, const Sample& sample) { return run(sample, place < drift_samples); });
+  const auto window = [&own = subject.model, &other = alignment.simulated](const Sample& sample, size_t place) {
+    const bool both = crop(translated(sample, own, other), other.graph.inputs, place).part < 1;
+    return both ? crop(sample, own.graph.inputs, place) : Cropped{sample};
+  };
+  Measured measured = measure(subject, views, taps.nodes, options, [&](size_t place, const Sample& sample) {
+    if (place >= drift_samples) return run(sample, false);
+    const Cropped cropped = window(sample, place);
+    BothRuns within = run(cropped.sample, true);
+    if (cropped.part == 1) return within;
+    BothRuns whole = run(sample, false);
+    whole.drifts = std::move(within.drifts);
+    return whole;
+  });
+  measured.window = window;
   measured.rerun = std::bind_back(run, false);
   return measured;
 }

@@ -5,6 +5,7 @@
 #include "compare/drift.h"
 #include "compare/outputs.h"
 #include "compare/saved.h"
+#include "run/crop.h"
 #include "run/subject.h"
 
 namespace tare {
@@ -21,6 +22,7 @@ struct Measured {
   Drifts drifts;                                 // by the other's node name or, of saved outputs, by tensor
   std::vector<double> plain_signals;             // of each view's values as they are, in a typical sample
   std::function<BothRuns(const Sample&)> rerun;  // of two models; refers to the subject and the alignment
+  std::function<Cropped(const Sample&, size_t place)> window;  // likewise: the part of a sample in which to look within
 };
 
 // The subject's views, and then plain ones of its outputs that are not measured.

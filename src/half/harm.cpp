@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "half/limits.h"
+#include "run/crop.h"
 #include "run/simulate.h"
 #include "sensitivity/seeds.h"
 
@@ -120,9 +121,10 @@ std::vector<HalfHarm> measure_half_harm(const Subject& subject, std::span<const 
   const Probe probe(model, survey, seeds.outputs, watches, subject.runtime);
   const auto work = [&](size_t place, const Sample& sample) -> Merge {
     std::vector<double> losses(harms.size());
-    probe.run(sample, seeds.for_sample(place), [&](size_t watch, const Tensor& value, const Tensor& gradient) {
-      losses[watch] += loss_from(value, gradient, watch >= tensors);
-    });
+    probe.run(crop(sample, model.graph.inputs, place).sample, seeds.for_sample(place),
+              [&](size_t watch, const Tensor& value, const Tensor& gradient) {
+                losses[watch] += loss_from(value, gradient, watch >= tensors);
+              });
     return [&harms, losses] {
       for (size_t i = 0; i < harms.size(); ++i) harms[i].loss += losses[i];
     };

@@ -7,6 +7,7 @@
 #include "quantize/emit.h"
 #include "quantize/repairs.h"
 #include "quantize/start.h"
+#include "run/crop.h"
 #include "sensitivity/seeds.h"
 
 namespace tare {
@@ -64,9 +65,10 @@ std::vector<Range> weighed_ranges(const Evidence& evidence, const std::vector<Si
   std::vector<Losses> totals(sites.size());
   const auto work = [&](size_t place, const Sample& sample) -> Merge {
     std::vector<std::pair<size_t, Losses>> seen;
-    probe.run(sample, seeds.for_sample(place), [&](size_t id, const Tensor& value, const Tensor& gradient) {
-      seen.emplace_back(id, losses_of(value, gradient, peak_of(*histograms[id])));
-    });
+    probe.run(crop(sample, subject.model.graph.inputs, place).sample, seeds.for_sample(place),
+              [&](size_t id, const Tensor& value, const Tensor& gradient) {
+                seen.emplace_back(id, losses_of(value, gradient, peak_of(*histograms[id])));
+              });
     return [&totals, seen = std::move(seen)] {
       for (const auto& [id, losses] : seen) std::ranges::transform(totals[id], losses, totals[id].begin(), std::plus{});
     };

@@ -82,7 +82,8 @@ Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels, Ort
   hooks.Add(&hook);
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL).Add(hooks);
-  if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL).DisableMemPattern();
+  if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
+  if (kernels == Kernels::unoptimized || kernels == Kernels::backward) options.DisableMemPattern();
   if (kernels != Kernels::integer) {
     add_provider(options, runtime);
     options.AddConfigEntry("session.disable_quant_qdq", "1");
@@ -121,6 +122,7 @@ bool shares_weights(const Model& model, const Runtime& runtime, Kernels kernels)
 
 // Makes inputs of the weights, which are then read in place, and returns them.
 Sample weights_to_inputs(Model& model, const Index& index) {
+  constexpr size_t least_bytes = 1 << 14;  // opening a session takes time that grows with the square of its inputs
   // A custom operator may insist on a constant, and a batch norm in training mode overwrites its moments.
   const auto needs_copy = [](const Index::Use& use) {
     return !use.node->domain.empty() || (use.node->is("BatchNormalization") && use.node->outputs.size() > 1);
@@ -129,7 +131,7 @@ Sample weights_to_inputs(Model& model, const Index& index) {
   Sample weights;
   for (const auto& [name, tensor] : model.constants) {
     constant.insert(name);
-    if (tensor.bytes() <= small_constant_bytes || std::ranges::any_of(index.readers(name), needs_copy)) continue;
+    if (tensor.bytes() < least_bytes || std::ranges::any_of(index.readers(name), needs_copy)) continue;
     model.graph.inputs.push_back({name, tensor.type, tensor.shape});
     weights[name] = tensor;
   }
@@ -203,7 +205,7 @@ struct Session::State {
 Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, const fs::path& fused_copy)
     : state_(std::make_shared<State>(use_library(runtime))) {
   // Optimizing takes time that grows with the square of the nodes, and here would outlast all the runs.
-  if (kernels == Kernels::as_written && model.graph.nodes.size() > 12'000) kernels = Kernels::unoptimized;
+  if (kernels != Kernels::integer && model.graph.nodes.size() > 12'000) kernels = Kernels::unoptimized;
   Ort::SessionOptions options = session_options(runtime, kernels, state_->hooks);
   register_domains(*state_->environment, runtime, options);
   if (!fused_copy.empty())

@@ -71,7 +71,8 @@ Probe::Probe(const Model& model, const Survey& survey, const Names& outputs, con
     set_outputs(forward, outputs);
     nudger.emplace(std::move(forward), watches, std::move(blind), runtime);
   }
-  state_ = std::make_shared<State>(outputs.size(), std::move(tape.kernels), Session(both, runtime), std::move(nudger));
+  state_ = std::make_shared<State>(outputs.size(), std::move(tape.kernels), Session(both, runtime, Kernels::backward),
+                                   std::move(nudger));
 }
 
 void Probe::run(const Sample& sample, const Seed& seed, const See& see) const {

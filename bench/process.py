@@ -18,7 +18,7 @@ def last_words(text: str) -> str:
     return next((line for line in reversed(lines) if "Error" in line or "Exception" in line), lines[-1])[:200]
 
 
-def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, limit: float) -> dict[str, Any]:
+def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, limit: int) -> dict[str, Any]:
     """Runs in the log's folder, where peers leave their litter. A run that is cut off gets `limit` in its row.
 
     That is processor time, so that a busy machine cuts off no more runs than an idle one.
@@ -27,7 +27,7 @@ def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, l
     with log.open("w") as file:
         process = subprocess.Popen(command, env=variables, cwd=log.parent, stdout=file, stderr=file, process_group=0)
 
-    resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(limit), int(limit)))
+    resource.prlimit(process.pid, resource.RLIMIT_CPU, (limit, limit))
     # Some peers keep every tensor of every sample. They are to fail, and not take the machine with them.
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") * 2 // 3
     resource.prlimit(process.pid, resource.RLIMIT_DATA, (memory, memory))
@@ -50,6 +50,6 @@ def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, l
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
         "megabytes": usage.ru_maxrss // 1024,
     }
-    if process.returncode == -signal.SIGKILL and max(row["cpu_seconds"], seconds / 20) > 0.99 * limit:
-        row |= {"limit": limit, "problem": f"not done after {limit:g} CPU seconds"}
+    if process.returncode == -signal.SIGKILL and max(row["cpu_seconds"], seconds / 20) >= 0.99 * limit:
+        row |= {"limit": limit, "problem": f"not done after {limit} CPU seconds"}
     return row

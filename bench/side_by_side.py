@@ -168,7 +168,7 @@ def arguments() -> argparse.Namespace:
     )
     parser.add_argument("--rows", type=path, help="a JSON-lines file to add to; what it holds is not run again")
     parser.add_argument("--again", action="store_true", help="run even that; the later row counts")
-    parser.add_argument("--limit", type=float, default=1800, help="processor seconds for one run")
+    parser.add_argument("--limit", type=int, default=1800, help="processor seconds for one run")
     parser.add_argument("--table", action="store_true", help="print all rows as Markdown; needs no RUN")
     given = parser.parse_args()
     given.runs = RUNS if given.runs == ["all"] else given.runs

@@ -14,7 +14,7 @@ namespace {
 
 using NameSet = std::unordered_set<std::string>;
 
-constexpr double half_goal_db = 40;  // well below INT8's error
+constexpr double half_beside_int8_db = 40;  // FP16's error need only be well below INT8's
 
 bool carries_int8(const Node& node, const Fp32Nodes& fp32) {
   const bool needs_float = is_layer(node) || node.op.starts_with("Reduce") ||
@@ -50,7 +50,7 @@ NameSet int8_tensors(const Model& original, const NameSet& layers, const Fp32Nod
 
 Hybrid search_hybrid(Evidence& evidence, Bench& bench, const Choice& allowed) {
   const Subject& subject = evidence.subject;
-  mend_half(subject, bench.fp32, half_goal_db);
+  mend_half(subject, bench.fp32, half_beside_int8_db);
   const std::vector<Site> sites = place_sites(subject.model, subject.survey, evidence.layers, allowed, evidence.target);
   fix_best_ranges(evidence, bench.scorer, sites);
   const auto draft_of = [&](const Choice& int8) { return apply_repairs(evidence, int8, {Method::minmax}); };

@@ -8,6 +8,9 @@ namespace {
 
 double square(double x) { return x * x; }
 
+// What is rare in a handful of samples may be the rule in other data.
+double wariness(const ChannelStats& stats) { return 1 + std::pow(32.0 / stats.runs, 3); }
+
 // What all channels show of one side.
 struct Pooled {
   double reach = 0;   // from the mean to the extreme
@@ -142,6 +145,8 @@ void expect_surprises(std::vector<ChannelHarm>& harms, Tail ChannelHarm::* side,
     if (!scalable[c] || tail.hard || !(fourth > 1e-60)) continue;
     tail.far = std::min<float>(tail.extreme[1] + std::sqrt(fourth / second), bound);
     tail.far_chance = second * second / fourth / stats.runs;
+    // These were counted, not guessed, so they need little of the wariness that is in the tail's weight.
+    tail.far_chance /= std::max(1.0, wariness(stats) / 3);
   }
 }
 
@@ -195,8 +200,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
   // A tensor that never went below zero has a reason not to.
   const bool positive = std::ranges::all_of(stats.channels, [](const Channel& c) { return c.down.top[0] <= 0; });
   const float least = positive ? std::max(site.least, 0.F) : site.least;
-  // What is rare in a handful of samples may be the rule in other data.
-  const double wariness = 1 + std::pow(32.0 / stats.runs, 3);
+
   std::vector<ChannelHarm> harms;
   for (size_t c = 0; c < count; ++c) {
     // A few probes can miss a channel's effect, so none counts as having no influence.
@@ -204,7 +208,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
     const double between = std::clamp(
         (stats.channels[c].means_squared / stats.positions - square(stats.mean(c))) / (stats.variance(c) + 1e-60), 0.0,
         1.0);
-    const auto weight = [&](double tail) { return std::max(wariness * std::max(tail, usual), 1e-36); };
+    const auto weight = [&](double tail) { return std::max(wariness(stats) * std::max(tail, usual), 1e-36); };
     harms.push_back(
         {(influence.nonzero[c] + prior) / 12,
          tail_of(stats.channels[c].up, stats, stats.mean(c), up, between, site.most, weight(influence.up[c])),
@@ -224,8 +228,7 @@ std::vector<ChannelHarm> channel_harms(const Evidence& evidence, const Site& sit
     }
     leave_room(harms, side, stats, influence, scalable, bound);
     expect_surprises(harms, side, stats, scalable, bound);
-    // These were counted, not guessed, so they need little of that wariness.
-    for (ChannelHarm& harm : harms) (harm.*side).far_chance /= std::max(1.0, wariness / 3);
+
     for (ChannelHarm& harm : site.pad ? std::span(harms) : std::span<ChannelHarm>()) {
       for (float& extreme : (harm.*side).extreme) extreme = std::max(extreme, 0.F);  // the padding is in every run
     }

@@ -30,11 +30,16 @@ CLI::Option* add_choice(CLI::App& command, const std::string& name, Field& field
 void add_data_options(CLI::App& command, Data& data);
 void add_target_option(CLI::App& command, Target& target);
 void add_budget_options(CLI::App& command, Budget& budget, std::vector<std::string>& keep_float);
-void add_method_option(CLI::App& command, Method& method);
+CLI::Option* add_method_option(CLI::App& command, Method& method);
+// Sets 0 for "all".
+CLI::Option* add_samples_option(CLI::App& command, const std::function<void(size_t)>& set);
 void add_calibration_options(CLI::App& command, Method& method, std::optional<size_t>& samples);
 void add_output_kind_option(CLI::App& command, std::map<std::string, OutputKind>& kinds);
 // Also installs the progress bar, through which Ctrl-C cancels the work.
 void add_runtime_options(CLI::App& command, Runtime& runtime);
+
+// Call it once all options are declared: refuses values that would be misread, and words the usage errors.
+void read_strictly(CLI::App& command);
 
 // Thrown out of the library by the progress callback.
 struct Interrupted {};

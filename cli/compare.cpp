@@ -33,7 +33,9 @@ void add_compare(CLI::App& app, Action& action) {
   command.add_option("--outputs", options.outputs,
                      "Instead of a second model: outputs saved by Polygraphy or trtexec, or .npz");
   add_data_options(command, options.data);
-  command.add_option("--samples", options.samples, "The most samples to use (default: all)");
+  add_samples_option(command, [](size_t count) {
+    options.samples = count;
+  })->description("The most samples to use (default: all)");
   add_output_kind_option(command, options.output_kinds);
   command.add_option("--atol", options.atol, "Exit with 1 if a value differs by more than this, plus --rtol's part")
       ->check(CLI::NonNegativeNumber);

@@ -33,7 +33,7 @@ void add_build(CLI::App& app, Action& action) {
                      "For a float model on TensorRT 8 to 10: any table, or calibrate's folder");
   command.add_flag("--dry-run", options.dry_run, "Only print the command");
   command.add_flag("--python", python, "Only print a Python script that builds the engine");
-  command.add_flag("!--no-check", options.check_first, "Build even if tare check finds errors");
+  command.add_flag_callback("--no-check", [] { options.check_first = false; }, "Build even if tare check finds errors");
   add_data_options(command, options.data);
   add_runtime_options(command, options.runtime);
   command.callback([&action] {

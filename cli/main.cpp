@@ -23,6 +23,7 @@ int main(int argc, char** argv) {
   add_extract(app, action);
   add_build(app, action);
   add_bench(app, action);
+  read_strictly(app);
   try {
     app.parse(argc, argv);
     return action();

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <charconv>
 #include <csignal>
 
 #include "command.h"
@@ -44,26 +45,32 @@ void add_budget_options(CLI::App& command, Budget& budget, std::vector<std::stri
       ->allow_extra_args(false);
 }
 
-void add_method_option(CLI::App& command, Method& method) {
+CLI::Option* add_method_option(CLI::App& command, Method& method) {
   static const std::map<std::string, Method> methods{{"auto", Method::automatic},
                                                      {"minmax", Method::minmax},
                                                      {"percentile", Method::percentile},
                                                      {"entropy", Method::entropy},
                                                      {"mse", Method::mse}};
-  add_choice(command, "--method", method, methods,
-             "How ranges are chosen (default: auto, by their effect on the outputs)");
+  return add_choice(command, "--method", method, methods,
+                    "How ranges are chosen (default: auto, by their effect on the outputs)");
+}
+
+CLI::Option* add_samples_option(CLI::App& command, const std::function<void(size_t)>& set) {
+  const auto read = [set](const std::string& text) {
+    size_t count = 0;
+    const char* end = &text[text.size()];
+    if (text != "all" && (std::from_chars(text.data(), end, count).ptr != end || count == 0))
+      throw CLI::ValidationError("--samples", "give a number above 0, or 'all'");
+    set(count);
+  };
+  return command.add_option_function<std::string>("--samples", read)->type_name("COUNT|all");
 }
 
 void add_calibration_options(CLI::App& command, Method& method, std::optional<size_t>& samples) {
   add_method_option(command, method);
-  const auto set = [&samples](const std::string& text) {
-    size_t count = 0;
-    if (text != "all" && (text.starts_with('-') || !CLI::detail::lexical_cast(text, count) || count == 0))
-      throw CLI::ValidationError("--samples", "give a number above 0, or 'all'");
+  add_samples_option(command, [&samples](size_t count) {
     samples = count;
-  };
-  command.add_option_function<std::string>("--samples", set,
-                                           "How many samples to use, or 'all' (default: until the ranges settle)");
+  })->description("How many samples to use (default: until the ranges settle)");
 }
 
 void add_output_kind_option(CLI::App& command, std::map<std::string, OutputKind>& kinds) {

@@ -34,7 +34,7 @@ void add_quantize(CLI::App& app, Action& action) {
   command.add_flag("--fast", options.fast, "One calibration pass and the check, without repairs");
   add_calibration_options(command, options.method, options.samples);
   command.add_option("--table", options.table, "Take the ranges from this calibration table; --data is then optional");
-  command.add_option("--statistics", options.statistics, "Derive them from this statistics.tare, by --method");
+  command.add_option("--statistics", options.statistics, "Derive the ranges from this statistics.tare, by --method");
   add_output_kind_option(command, options.output_kinds);
   command.add_option("--json", options.json, "Write all that is printed, and every layer, to this file");
   command.add_option("--report", options.report, "Write a report as one HTML file");

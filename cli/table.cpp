@@ -16,7 +16,8 @@ CLI::App& add_verb(CLI::App& table, const char* name, const char* help, int leas
   command.add_option("tables", inputs, "Any table, statistics, a folder from tare calibrate, or a Q/DQ model")
       ->required()
       ->expected(least, most);
-  add_method_option(command, options.method);
+  add_method_option(command, options.method)
+      ->description("How statistics become ranges (default: auto, as calibrate --fast)");
   return command;
 }
 

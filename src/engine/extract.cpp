@@ -166,10 +166,11 @@ ExtractResult extract(const fs::path& path, const fs::path& output, const Extrac
   const Sample sample = data.load(options.sample);
   const bool dynamic = std::ranges::any_of(model.graph.inputs, is_dynamic);
   std::map<fs::path, std::string> values;
+  Sample inputs;
   try {
     // Only what comes before the part is run for its inputs, so the part itself may be broken.
     const Names names = part.graph.inputs | std::views::transform(&Value::name) | std::ranges::to<Names>();
-    Sample inputs = names.empty() ? Sample{} : run_named(cut_out(facts, {{}, names}), sample, options.runtime);
+    inputs = names.empty() ? Sample{} : run_named(cut_out(facts, {{}, names}), sample, options.runtime);
     describe(part.graph.inputs, inputs, dynamic);
     freeze_sizes(part, inputs, facts, options.from);
     values[beside(".inputs.npz")] = npz_bytes(inputs);
@@ -183,7 +184,7 @@ ExtractResult extract(const fs::path& path, const fs::path& output, const Extrac
   // Values left by an earlier run would pass for this part's.
   for (const char* suffix : {".inputs.npz", ".outputs.npz"}) fs::remove(beside(suffix));
   for (const auto& [file, bytes] : values) write_file(result.files.emplace_back(file), bytes);
-  result.summary = summarize(part);
+  result.summary = summarize(part, is_given(options.data) ? inputs : Sample{});
   return result;
 }
 

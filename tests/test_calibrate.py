@@ -140,6 +140,7 @@ def test_shards_add_up_to_the_same_bytes(here, tmp_path, first):
     for index in range(3):
         here.calibrate("--shard", f"{first + index}/3", to=f"s{index}")
     assert "lack 1 of the 3 shards" in here.run("table", "merge", "s2", "s0", "-o", "part.tare").stdout
+    assert "shards: 0 (or 3), " in here.run("table", "show", f"s{1 - first}").stdout
     assert "repeats" in here.refusal("table", "merge", "part.tare", "s0", "-o", "twice.tare")
     here.run("table", "merge", "s1", "part.tare", "-o", "all.tare")
     assert (tmp_path / "all.tare").read_bytes() == (tmp_path / "out/statistics.tare").read_bytes()
@@ -155,6 +156,15 @@ def test_every_method_follows_from_the_statistics(here):
         derived[method] = here.ranges("out/statistics.tare", "--method", method)
         assert derived[method] == pytest.approx(here.ranges(method))
     assert derived["entropy"] != derived["minmax"] != derived["mse"]
+
+
+def test_a_forgotten_format_is_pointed_out(here):
+    here.calibrate("--fast")
+    convert = ("table", "convert", "out/statistics.tare", "-o")
+    assert "Say which: --to" in here.refusal(*convert, "entropy.tare", "--method", "entropy")
+    for name, misleads in (("a.JSON", True), ("a.cache", True), ("a.flatbuffers", True), ("a.tare", False)):
+        assert ("it has the input's format" in here.run(*convert, name).stdout) == misleads
+    assert "Note" not in here.run(*convert, "a.json", "--to", "json").stdout
 
 
 def test_damaged_or_foreign_statistics_are_refused(here, tmp_path):

@@ -281,6 +281,10 @@ def test_calibrate_writes_the_commands_tables_whole_or_in_shards(tmp_path):
     shards = [tare.calibrate(FIXED, X, tmp_path / str(index), shard=(index, 2)).files[0] for index in range(2)]
     tare.convert_tables(shards, tmp_path / "merged")
     assert (tmp_path / "merged").read_bytes() == (tmp_path / "python/statistics.tare").read_bytes()
+    tare.convert_tables(shards, tmp_path / "entropy", to="json", method="entropy")
+    entropy = tare.read_table(tmp_path / "entropy")
+    assert not tare.diff_tables(entropy, tare.read_table(tmp_path / "merged", method="entropy")).changed
+    assert tare.diff_tables(entropy, tare.read_table(tmp_path / "merged", method="minmax")).changed
     assert tare.quantize(FIXED, table=tmp_path / "python", precision="int8").int8_share == 1
 
 

@@ -45,6 +45,7 @@ void bind_table(nb::module_& module) {
       .def(nb::init())
       .def_rw("format", &TableOptions::format)
       .def_rw("tensorrt_version", &TableOptions::tensorrt_version)
+      .def_rw("method", &TableOptions::method)
       .def_rw("float_model", &TableOptions::float_model);
   module.def("read_table", &read_table, "path"_a, "options"_a, Unlocked());
   module.def("convert_tables", &convert_tables, "inputs"_a, "output"_a, "options"_a, Unlocked());

@@ -211,9 +211,14 @@ def check(
         return _tare.check(source, job)
 
 
-def read_table(path: FilePath) -> _tare.Table:
-    """Read a calibration table of any format, a folder from `calibrate`, or the scales of a Q/DQ model."""
-    return _tare.read_table(path, _tare.TableOptions())
+def read_table(path: FilePath, *, method: Method = "auto") -> _tare.Table:
+    """Read a calibration table of any format, a folder from `calibrate`, or the scales of a Q/DQ model.
+
+    `method` says how statistics become ranges.
+    """
+    job = _tare.TableOptions()
+    job.method = choose(_tare.Method, method)
+    return _tare.read_table(path, job)
 
 
 def convert_tables(
@@ -221,6 +226,7 @@ def convert_tables(
     output: FilePath,
     *,
     to: Literal["tensorrt", "flatbuffers", "text", "json"] | None = None,
+    method: Method = "auto",
     tensorrt_version: str = "",
     float_model: FilePath = "",
 ) -> _tare.TableFiles:
@@ -230,10 +236,11 @@ def convert_tables(
         inputs: Anything that `read_table` takes.
         output: The file to write.
         to: Its format. Default: the first input's.
+        method: How statistics become ranges.
         tensorrt_version: For a TensorRT cache's header. Default: the installed trtexec's, else the input's.
         float_model: Where a Q/DQ model's float form goes. Default: beside the table.
     """
     job = _tare.TableOptions()
     job.format = choose(_tare.TableFormat, to) if to else None
-    job.tensorrt_version, job.float_model = tensorrt_version, float_model
+    job.method, job.tensorrt_version, job.float_model = choose(_tare.Method, method), tensorrt_version, float_model
     return _tare.convert_tables([inputs] if isinstance(inputs, str | os.PathLike) else inputs, output, job)

@@ -186,7 +186,9 @@ Table table_from(const Statistics& statistics, Method method, bool symmetric) {
   }
   std::vector<std::string> missing;
   for (uint64_t shard = 0; shard < statistics.shard_count; ++shard) {
-    if (!statistics.shards.contains(shard)) missing.push_back(std::to_string(shard));
+    if (statistics.shards.contains(shard)) continue;
+    // Whoever counts from 1 calls shard 0 the last.
+    missing.push_back(shard == 0 ? fmt::format("0 (or {})", statistics.shard_count) : std::to_string(shard));
   }
   if (!missing.empty()) {
     table.notes.push_back(fmt::format("these statistics lack {} of the {} shards: {}. tare table merge joins them.",

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/fail.h"
+#include "data/listing.h"
 #include "model/io.h"
 #include "table/formats.h"
 #include "table/from_model.h"
@@ -76,6 +77,15 @@ std::string serialize(const Table& table, const TableOptions& options) {
   }
 }
 
+// Whether the extension is that of another format. TensorRT and ONNX Runtime both call their lines ".cache".
+bool misleads(const fs::path& output, TableFormat format) {
+  using enum TableFormat;
+  const std::string extension = lower_extension(output);
+  return (extension == ".json" && format != json) || (extension == ".flatbuffers" && format != flatbuffers) ||
+         (extension == ".cache" && format != tensorrt && format != text) ||
+         (extension == ".tare" && format != statistics);
+}
+
 // None unless all the files are statistics.
 std::optional<Statistics> merged_statistics(std::span<const fs::path> files) {
   std::optional<Statistics> sum;
@@ -116,8 +126,12 @@ TableFiles convert_tables(const std::vector<fs::path>& inputs, const fs::path& o
   if (float_model) read.append_range(float_model->files);
   check_output(output, read);
   const bool stays_statistics = statistics && options.format.value_or(table.format) == TableFormat::statistics;
+  if (stays_statistics && options.method != Method::automatic)
+    fail("--method turns statistics into a table. Say which: --to tensorrt, flatbuffers, text or json.");
   const std::string bytes = stays_statistics ? statistics_bytes(*statistics) : serialize(table, options);
   TableFiles written{{output}, table.ranges.size(), table.notes};
+  if (!options.format && misleads(output, table.format))
+    written.notes.emplace_back("it has the input's format, whatever its name suggests. --to chooses another.");
   if (float_model) {
     const fs::path beside = fs::path(output).replace_extension(".float.onnx");
     written.files.push_back(options.float_model.empty() ? beside : options.float_model);

@@ -198,6 +198,14 @@ def test_log_leads_to_a_command_that_works(check, tare, tmp_path, encoding):
     assert "int8" not in check(tmp_path / "model.fixed.onnx")["summary"]["work"]
 
 
+def test_the_remedy_keeps_the_profile_of_the_failed_build(check, tare, tmp_path):
+    shapes = "--minShapes=image:1x3x8x8 --optShapes=image:1x3x16x16 --maxShapes='image':1x3x32x32"
+    (tmp_path / "build.log").write_text(f"&&&& RUNNING TensorRT.trtexec # trtexec {shapes}\n{NO_KERNEL}conv2.")
+    (failure,) = check(ROOT / "examples/upscaler/upscaler.onnx", "--log", tmp_path / "build.log")["log"]
+    arguments = shlex.split(failure["remedies"][0].partition(": tare build ")[2])
+    assert shapes.replace("'", "") in tare("build", "--dry-run", *arguments).stdout
+
+
 @pytest.mark.parametrize(
     ("line", "nodes", "remedy"),
     [

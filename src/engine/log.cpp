@@ -111,10 +111,23 @@ Nodes nodes_in_line(const Graph& graph, const std::string& line) {
   return found;
 }
 
+// The profile in the command that trtexec repeats in its log, as options of `tare build`.
+Names profile_in(const std::string& log) {
+  Names options;
+  for (const char* end : {"min", "opt", "max"}) {
+    const std::string flag = fmt::format(" --{}Shapes=", end);
+    if (!log.contains(flag)) continue;
+    const size_t at = log.find(flag) + flag.size();
+    options.append_range(Names{fmt::format("--{}-shapes", end), log.substr(at, log.find_first_of(" \n", at) - at)});
+  }
+  return options;
+}
+
 struct Advisor {
   const Model& model;
   fs::path path;
   Platform platform;
+  Names profile;
 
   std::string command(const char* verb, const Names& options, const char* suffix) const {
     Names words{"tare", verb, path.string()};
@@ -135,8 +148,10 @@ struct Advisor {
   }
 
   Names for_missing_kernel(const Nodes& nodes) const {
-    Names remedies{"Build with trtexec's defaults (TF32 on) and more workspace: " +
-                   shell_join({"tare", "build", path.string(), "--", "--memPoolSize=workspace:8192"})};
+    Names build{"tare", "build", path.string()};
+    build.append_range(profile);
+    build.append_range(Names{"--", "--memPoolSize=workspace:8192"});
+    Names remedies{"Build with trtexec's defaults (TF32 on) and more workspace: " + shell_join(build)};
     const Facts facts(model, platform);
     if (std::ranges::any_of(model.graph.outputs,
                             [&](const Value& output) { return !facts.index.readers(output.name).empty(); })) {
@@ -217,7 +232,7 @@ std::vector<LogFailure> explain_log(const std::string& log, const Model& model, 
   }
   // After the real fault come lines that only say that the build failed.
   if (found.size() > 1) found.erase(nullptr);
-  const Advisor advisor{model, path, platform};
+  const Advisor advisor{model, path, platform, profile_in(log)};
   std::vector<LogFailure> failures;
   for (auto& [cause, entry] : found) {
     const bool about_node = cause != nullptr && cause->fixable;

@@ -149,6 +149,12 @@ def test_bad_lists(feed, tmp_path, content, message):
     assert message in feed.error(PIXEL, "--data list.txt")
 
 
+def test_list_size_limit(feed, tmp_path):
+    (tmp_path / "list.txt").touch()
+    os.truncate(tmp_path / "list.txt", (256 << 20) + 1)
+    assert "list.txt: is no sample, and past the limit of 256 MiB" in feed.error(PIXEL, "--data list.txt")
+
+
 STEREO = f"{PIXEL}, uint8[1,1,1,1] y"
 
 

@@ -127,6 +127,49 @@ def test_external_data_stays_in_the_models_folder(tare, tmp_path, location, offs
         assert message in tare("check", name, cwd=folder, code=2, preexec_fn=capped).stderr
 
 
+@pytest.mark.parametrize("place", ["constant", "branch", "function"])
+def test_nor_does_it_leave_from_an_attribute(tare, tmp_path, place):
+    constant = "Constant<value = float[1] {0}>()"
+    branch = f"b () => (float[1] k) {{ k = {constant} }}"
+    node = {"constant": constant, "branch": f"If<then_branch = {branch}, else_branch = {branch}>(c)"}.get(
+        place, "my.F()"
+    )
+    opsets = 'opset_import: ["" : 17, "my" : 1]'
+    model = onnx.parser.parse_model(
+        f"<ir_version: 9, {opsets}> g (bool c) => (float[1] y) {{ y = {node} }}"
+        f'<domain: "my", {opsets}> F () => (k) {{ k = {constant} }}'
+    )
+    attribute = (model.functions[0] if place == "function" else model.graph).node[0].attribute[0]
+    tensor = (attribute.g.node[0].attribute[0] if place == "branch" else attribute).t
+    tensor.ClearField("float_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="../w.bin")
+    (tmp_path / "w.bin").write_bytes(bytes(4))
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/m.onnx").write_bytes(model.SerializeToString())
+    assert "lies outside the model's folder" in tare("check", tmp_path / "model/m.onnx", code=2).stderr
+
+
+@pytest.mark.full
+def test_a_result_past_1900_mib_gets_a_second_file(tare, tmp_path):
+    text = "g (int32[1] i) => (float[1,262144] y) { y = Gather(w, i) }"
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 17]> {text}')
+    weight = model.graph.initializer.add(name="w", dims=[1901, 1 << 18], data_type=onnx.TensorProto.FLOAT)
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="w.bin")
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    with open(tmp_path / "w.bin", "wb") as file:
+        file.seek(1900 << 20)
+        file.write(np.full(1 << 18, 7, "f").tobytes())
+    np.save(tmp_path / "i.npy", np.int32([1900]))
+    tare("check", "m.onnx", "--fix", "-o", "big.onnx", cwd=tmp_path)
+    tare("extract", "big.onnx", "--around", "Gather", "--data", "i.npy", "-o", "part.onnx", cwd=tmp_path)
+    assert (np.load(tmp_path / "part.outputs.npz")["y"] == 7).all()
+    for name in ("big", "part"):
+        assert (tmp_path / f"{name}.onnx").stat().st_size < 1000
+        (tmp_path / f"{name}.onnx.data").unlink()
+
+
 def test_a_cache_may_link_a_model_and_its_data_into_one_store(tare, tmp_path):
     write_model(tmp_path / "blobs")
     for name in ("m.onnx", "w.bin"):

@@ -54,7 +54,11 @@ std::string_view trimmed(std::string_view text, std::string_view outer) {
 }
 
 void read_list(const fs::path& list, std::vector<Found>& found) {
-  const bool plausible = fs::is_regular_file(list) && fs::file_size(list) <= max_list_bytes;
+  const bool plausible = fs::is_regular_file(list);
+  if (plausible && fs::file_size(list) > max_list_bytes) {
+    fail("{}: is no sample, and past the limit of {} MiB for a list of files. Give {}.", list.string(),
+         max_list_bytes >> 20, formats);
+  }
   std::string text = plausible ? read_file(list) : "";
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
     fail("{}: the list is in UTF-16. Save it as UTF-8.", list.string());

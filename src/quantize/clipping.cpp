@@ -14,12 +14,12 @@ constexpr size_t worst_samples = 3, probes_each = 2;
 double clipping_loss(const Edges& edges, const Shape& channels, const Tensor& value, const Tensor& gradient) {
   const std::vector<float> ones(edges.high.size(), 1);
   const TrialGrids grids{ones, ones, edges.high, edges.low};
-  std::vector<float> unused(ones.size()), dots(ones.size());
+  std::vector<float> unused(ones.size()), above(ones.size()), below(ones.size());
   for_each_block(value.shape, channels, [&](const Block& block) {
     add_trial_errors(value.values().data(), gradient.values().data(), grids, 1, block,
-                     {unused.data(), unused.data(), dots.data(), dots.data()});
+                     {unused.data(), unused.data(), above.data(), below.data()});
   });
-  const double dot = std::reduce(dots.begin(), dots.end(), 0.0);
+  const double dot = std::reduce(above.begin(), above.end(), 0.0) + std::reduce(below.begin(), below.end(), 0.0);
   return std::isfinite(dot) ? dot * dot : 0;
 }
 
@@ -28,6 +28,7 @@ double clipping_loss(const Edges& edges, const Shape& channels, const Tensor& va
 std::vector<Term> held_out_clipping(const Evidence& evidence, const Score& score, std::vector<Term> terms) {
   const Subject& subject = evidence.subject;
   std::erase_if(terms, [](const Term& term) { return term.edges.high.empty(); });
+  if (terms.empty()) return {};
   std::vector<Watch> watches;
   for (Term& term : terms) {
     term.harm = 0;

@@ -139,7 +139,6 @@ Outcome decide(Evidence& evidence, Bench& bench, Names reasons) {
 
   const bool searching = !dictates_precision(options) && any_int8(first) && found.candidate.shortfall > 0;
   repaired.draft = {};
-
   if (d.ladder.empty() && (searching || !repaired.terms.empty())) d.rank(std::move(repaired.terms));
   if (searching) found = climb(d, found.candidate, repaired.kept);
   if (!d.ladder.empty()) d.outcome.trade_off = trade_off(d.ladder, found);

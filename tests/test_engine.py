@@ -127,6 +127,14 @@ def test_shapes_come_from_the_data_unless_given(build, tmp_path, options, expect
     ]
 
 
+def test_a_sample_that_calibration_skips_does_not_stop_the_build(build, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/0.npz").write_text("broken")
+    np.savez(tmp_path / "data/1.npz", **{"in:0": f32(np.ones((1, 3, 9))), "k": f32([1, 2])})
+    text = build(DYNAMIC, "--dry-run", "--data", "data").stdout
+    assert "1x3x9" in text and "# Warning: skipped data/0.npz" in text
+
+
 @pytest.mark.parametrize(
     ("subject", "options", "message"),
     [

@@ -41,6 +41,7 @@ struct BuildResult {
   std::filesystem::path cache;  // if the table has to be written anew for this trtexec
   std::vector<Finding> errors;
   std::vector<LogFailure> failures;
+  std::vector<std::string> warnings;
 };
 
 BuildResult build(const std::filesystem::path& model, const BuildOptions& options);

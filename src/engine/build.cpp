@@ -61,7 +61,9 @@ BuildResult build(const fs::path& path, const BuildOptions& options) {
   const Trtexec trtexec = find_trtexec(options.target, options.tensorrt, options.runtime, !options.dry_run);
   const std::vector<Value>& inputs = model.graph.inputs;
   const Dataset data = is_given(options.data) ? open_dataset(options.data, inputs) : Dataset{};
-  const ShapeRanges shapes = choose_shapes(inputs, options.tensorrt, shape_ranges(inputs, data, options.runtime));
+  Names skipped;
+  const ShapeRanges shapes =
+      choose_shapes(inputs, options.tensorrt, shape_ranges(inputs, data, options.runtime, &skipped));
   BuildRecipe recipe = trtexec.recipe(model, path, options.tensorrt, shapes, options.table);
   if (!options.engine.empty()) recipe.engine = options.engine;
   const std::string cache = options.table.empty() ? "" : adopt_table(options.table, model, recipe);
@@ -71,7 +73,8 @@ BuildResult build(const fs::path& path, const BuildOptions& options) {
                      .command = shell_join(trtexec.build_command(recipe, options.tensorrt.arguments)),
                      .python = fmt::format("{}\n", fmt::join(python_builder(recipe), "\n")),
                      .engine = recipe.engine,
-                     .log = fs::path(recipe.engine) += ".log"};
+                     .log = fs::path(recipe.engine) += ".log",
+                     .warnings = skipped};
   if (options.check_first) result.errors = check_model(model, trtexec.platform);
   std::erase_if(result.errors, [](const Finding& finding) { return finding.severity != Severity::error; });
   if (!result.errors.empty()) result.outcome = BuildResult::Outcome::refused;

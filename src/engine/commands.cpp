@@ -7,7 +7,7 @@
 #include <ranges>
 
 #include "base/fail.h"
-#include "base/parallel.h"
+#include "run/samples.h"
 
 namespace tare {
 namespace {
@@ -81,14 +81,17 @@ ShapeRanges shape_ranges(const std::vector<Value>& inputs, const std::map<std::s
   return ranges;
 }
 
-ShapeRanges shape_ranges(const std::vector<Value>& inputs, const Dataset& data, const Runtime& runtime) {
+ShapeRanges shape_ranges(const std::vector<Value>& inputs, const Dataset& data, const Runtime& runtime,
+                         Names* skipped) {
   if (std::ranges::none_of(inputs, is_dynamic)) return {};
   std::map<std::string, std::vector<Shape>> seen;
-  parallel_ordered(runtime, "reading shapes", data.size, [&](size_t index) -> Merge {
-    return [&, sample = data.load(index)] {
+  const Samples samples{data, std::views::iota(size_t{0}, data.size) | std::ranges::to<std::vector>()};
+  for_each_sample(samples, samples.fit, runtime, "reading shapes", [&](size_t, const Sample& sample) -> Merge {
+    return [&, sample] {
       for (const auto& [name, tensor] : sample) seen[name].push_back(tensor.shape);
     };
   });
+  if (skipped != nullptr && data.size > 0) *skipped = skipped_messages(samples);
   return shape_ranges(inputs, seen);
 }
 

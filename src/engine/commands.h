@@ -34,8 +34,10 @@ BuildRecipe make_recipe(const Model& model, const std::filesystem::path& path, c
 
 // For each dynamic input, the least and greatest size of each dimension, and the commonest shape as the optimum.
 ShapeRanges shape_ranges(const std::vector<Value>& inputs, const std::map<std::string, std::vector<Shape>>& seen);
-// The same, by reading every sample. Reads nothing if no input is dynamic.
-ShapeRanges shape_ranges(const std::vector<Value>& inputs, const Dataset& data, const Runtime& runtime);
+// The same, by reading every sample. Reads nothing if no input is dynamic. A few bad samples are skipped, as in
+// calibration, with a message for each in `skipped`.
+ShapeRanges shape_ranges(const std::vector<Value>& inputs, const Dataset& data, const Runtime& runtime,
+                         Names* skipped = nullptr);
 
 // "--optShapes=image:1x3x64x64,mask:1x64"
 std::string shapes_option(const char* option, const ShapeRanges& shapes, Shape ShapeRange::* which);

@@ -187,6 +187,7 @@ std::string to_text(const BuildResult& result) {
   using enum BuildResult::Outcome;
   std::string text =
       fmt::format("# {}\n{}\n", result.platform, result.command) + findings_text(result.errors, most_listed);
+  for (const std::string& warning : result.warnings) text += fmt::format("# Warning: {}\n", warning);
   if (!result.cache.empty() && result.outcome == planned)
     text += "# A real run first writes that cache from the table, as tare table convert --to tensorrt does.\n";
   if (result.outcome == refused)

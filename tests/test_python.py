@@ -185,6 +185,7 @@ def test_a_generator_is_not_held_in_memory():
         (PAIR, X, {}, tare.Error, "nothing for the input 'a'"),
         (FIXED, b"\xff".decode(errors="surrogateescape"), {}, tare.Error, "\ufffd"),
         (FIXED, X, {"target": "tpu"}, tare.Error, "tensorrt, tensorrt-8, onnxruntime"),
+        (FIXED, X, {"min_sqnr": float("nan")}, tare.Error, "is NaN"),
         (FIXED, X, {"thread": 1}, TypeError, "'thread'"),
         (FIXED, X, {"max_drop": 1}, TypeError, "go together"),
         (FIXED, X, {"metric": lambda _: 1 / 0, "max_drop": 1}, ZeroDivisionError, "division"),
@@ -195,6 +196,11 @@ def test_a_generator_is_not_held_in_memory():
 def test_mistakes_are_ordinary_exceptions(subject, data, options, kind, message):
     with pytest.raises(kind, match=message):
         tare.quantize(subject, data, **options)
+
+
+def test_a_check_that_could_not_fail_is_refused():
+    with pytest.raises(tare.Error, match="is NaN"):
+        tare.compare(FIXED, FIXED, X, min_sqnr=float("nan"))
 
 
 def test_ctrl_c_ends_the_work_while_other_threads_run(tmp_path):

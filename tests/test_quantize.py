@@ -280,3 +280,22 @@ def test_a_range_that_a_held_out_sample_passes_costs_only_its_own_layer(quantize
     np.savez(tmp_path / "x.npz", **arrays)
     result = quantize(tmp_path / "model.onnx", "--data", tmp_path / "x.npz", "--target", target, "--min-sqnr", 30)
     assert [name for name, precision in precisions(result).items() if precision != "int8"] == ["c0"]
+
+
+def test_odd_channel_counts_are_padded_without_a_trace_in_results_or_comparisons(quantize, tare, tmp_path):
+    text = """(float[n,46,24,24] x) => (float[n,34,24,24] y) {
+        a = Conv<pads=[1,1,1,1]>(x, wa, b) r = Relu(a) y = Conv<pads=[1,1,1,1]>(r, wy) }"""
+    save(tmp_path / "m.onnx", text, wa=kernel(46, 46), wy=kernel(34, 46), b=RANDOM.normal(size=46).astype("f"))
+    x = RANDOM.normal(size=(8, 46, 24, 24)).astype("f")
+    np.save(tmp_path / "x.npy", x)
+    given, out = (tmp_path / "m.onnx", "--data", tmp_path / "x.npy"), tmp_path / "out.onnx"
+    seen = []
+    for precision in ("int8", "auto"):
+        quantize(*given, "--target", "onnxruntime", "--precision", precision)
+        tare("compare", given[0], out, *given[1:], "--json", tmp_path / "c.json")
+        layers = json.loads((tmp_path / "c.json").read_text())["layers"]
+        shapes = {tuple(weight.dims[:2]) for weight in onnx.load(out).graph.initializer if len(weight.dims) == 4}
+        seen.append((shapes, onnxruntime.InferenceSession(out).run(None, {"x": x})[0], layers))
+    assert [shapes for shapes, _, _ in seen] == [{(46, 46), (34, 46)}, {(48, 48), (40, 48)}]
+    np.testing.assert_array_equal(seen[0][1], seen[1][1])
+    assert seen[0][2] == seen[1][2] and all(layer["weights_db"] for layer in seen[1][2])

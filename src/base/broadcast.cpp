@@ -1,6 +1,7 @@
 #include "base/broadcast.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace tare {
 
@@ -36,6 +37,21 @@ std::vector<size_t> broadcast_indices(const Shape& from, const Shape& to) {
   std::vector<int64_t> strides(to.size());
   for (size_t i = 0; i < from.size(); ++i) strides[to.size() - from.size() + i] = from[i] == 1 ? 0 : stride_of(from, i);
   return strided(to, strides);
+}
+
+Tensor resized(const Tensor& tensor, const Shape& shape) {
+  Shape common;
+  std::vector<int64_t> from, to;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    common.push_back(std::min(tensor.shape[axis], shape[axis]));
+    from.push_back(stride_of(tensor.shape, axis));
+    to.push_back(stride_of(shape, axis));
+  }
+  const std::vector<double> given = to_vector<double>(tensor);
+  std::vector<double> values(element_count(shape));
+  for (const auto [source, place] : std::views::zip(strided(common, from), strided(common, to)))
+    values[place] = given[source];
+  return cast(make_tensor(shape, std::move(values)), tensor.type);
 }
 
 }  // namespace tare

@@ -20,4 +20,7 @@ std::optional<Shape> joint_shape(const Shape& a, const Shape& b);
 // For each element of `to`, the index of the element of `from` that broadcasts to it.
 std::vector<size_t> broadcast_indices(const Shape& from, const Shape& to);
 
+// The tensor cut, or extended with zeros, at the end of each axis.
+Tensor resized(const Tensor& tensor, const Shape& shape);
+
 }  // namespace tare

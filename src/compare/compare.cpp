@@ -2,6 +2,7 @@
 #include "tare/compare.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.h"
 #include "compare/diagnosis.h"
@@ -40,6 +41,8 @@ Dataset open_data(const Data& data, const Model& model) {
 Given open_given(const ModelSource& source, const CompareOptions& options) {
   if (options.other.has_value() + !options.table.empty() + !options.outputs.empty() > 1)
     fail("A model is compared with one thing. Give only one of a second model, --table and --outputs.");
+  if (std::isnan(options.min_sqnr_db.value_or(0)))
+    fail("--min-sqnr is NaN, which any model would meet. Give a number of dB.");
   Given given{source.path, load_model(source)};
   if (options.other) given.other = load_model(*options.other);
   if (!options.outputs.empty()) given.saved = open_saved(options.outputs);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "model/align.h"
 #include "model/layer.h"
 #include "target/facts.h"
 
@@ -134,6 +135,7 @@ std::vector<float> channel_scales(const Tensor& weight, int axis) {
 }  // namespace
 
 Model as_qdq(Model model) {
+  trim_channels(model);
   const Graph before = model.graph;
   const Index index(before);
   Speller speller{model, index};

@@ -142,6 +142,23 @@ Capacities costs_of(const Subject& subject, const std::vector<Layer>& layers, co
   return costs;
 }
 
+// A whole region can leave at one price, and a budget may need only part of it. So this adds the choices on the way
+// to `goal`, each without the layer whose leaving costs least.
+void walk_to(const Choice& goal, const Capacities& costs, std::vector<Choice>& choices) {
+  const size_t source = goal.size(), sink = source + 1;
+  for (Choice now = choices.back(); now != goal; choices.push_back(now)) {
+    std::pair<double, size_t> cheapest{INFINITY, sink};
+    for (size_t i = 0; i < goal.size(); ++i) {
+      if (!now[i] || goal[i]) continue;
+      double change = costs[source].at(i) - costs[i].at(sink);
+      for (const auto& [other, cost] : costs[i])
+        change += other >= source ? 0 : now[other] ? costs[other].at(i) : -cost;
+      cheapest = std::min(cheapest, {change, i});
+    }
+    now[cheapest.second] = false;
+  }
+}
+
 }  // namespace
 
 std::vector<LayerTime> estimate_times(const Subject& subject, const std::vector<Layer>& layers) {
@@ -181,7 +198,9 @@ std::vector<Choice> fastest_for_each_error(const Subject& subject, const std::ve
   for (int step = -50; step < 100 && std::ranges::contains(choices.back(), true); ++step) {
     const double rise = 0.1 * total * std::pow(1.1, step);  // of the price of the whole error
     for (size_t i = 0; i < layers.size(); ++i) costs[i][layers.size() + 1] += rise * error_shares[i];
-    if (Choice next = source_side(costs); next != choices.back()) choices.push_back(std::move(next));
+    Choice next = source_side(costs);
+    std::ranges::transform(next, choices.back(), next.begin(), std::logical_and{});  // whatever rounding did
+    walk_to(next, costs, choices);
   }
   if (std::ranges::contains(choices.back(), true)) choices.emplace_back(layers.size());
   return choices;

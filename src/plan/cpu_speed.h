@@ -23,7 +23,8 @@ std::vector<LayerTime> measure_times(const Subject& subject, const std::vector<L
 Choice fastest_on_cpu(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8,
                       const std::vector<LayerTime>& times);
 
-// From `int8` to none, each within the one before: the fastest choices as error gets dearer.
+// From `int8` to none, each within the one before: the fastest choices as error gets dearer, and steps
+// of one layer between them.
 std::vector<Choice> fastest_for_each_error(const Subject& subject, const std::vector<Layer>& layers, const Choice& int8,
                                            const std::vector<LayerTime>& times,
                                            const std::vector<double>& error_shares);

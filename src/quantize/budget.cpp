@@ -1,6 +1,7 @@
 #include "quantize/budget.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fail.h"
 
@@ -13,11 +14,9 @@ using Of = Limit::Of;
 std::vector<Limit> default_limits(size_t output, OutputKind kind) {
   switch (kind) {
     case OutputKind::image:
-      return {{output, Of::psnr, 46.0}, {output, Of::colour_cast, 0.4}};
+      return {{output, Of::psnr, 45.0}, {output, Of::colour_cast, 0.4}};
     case OutputKind::classes:
       return {{output, Of::sqnr, 21.0}};
-    case OutputKind::detections:
-      return {{output, Of::sqnr, 22.5}};
     default:
       return {{output, Of::sqnr, 25}};
   }
@@ -57,6 +56,8 @@ bool is_default(const Budget& budget) {
 }
 
 std::vector<Limit> limits_of(const Budget& budget, const std::vector<OutputView>& views) {
+  if (std::isnan(budget.min_sqnr_db.value_or(0)) || std::isnan(budget.min_psnr_db.value_or(0)))
+    fail("--min-sqnr or --min-psnr is NaN, which any model would meet. Give a number of dB.");
   std::vector<Limit> limits;
   for (size_t i = 0; i < views.size(); ++i) {
     const OutputKind kind = views[i].kind;

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "data/noise.h"
 #include "half/convert.h"
+#include "model/align.h"
 #include "quantize/emit.h"
 #include "quantize/gemm.h"
 #include "quantize/repairs.h"
@@ -23,6 +24,7 @@ Model finish(const Bench& bench, Model model) {
   if (bench.options.target != Target::onnxruntime && is_given(bench.options.data))
     merge_biases(model, subject.survey, bench.evidence.layers,
                  [&](const std::string& node) { return bench.fp32.contains(node); });
+  if (!bench.uses_half() && bench.options.precision == Precision::automatic) align_channels(model);
   if (!bench.uses_half()) respell_for_cpu(model);
   if (bench.options.target == Target::tensorrt_8) {
     model.metadata[fp32_nodes_key] = fmt::format("{}", fmt::join(bench.fp32 | std::views::keys, "\n"));

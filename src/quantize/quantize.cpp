@@ -38,12 +38,12 @@ std::vector<fs::path> check_outputs(const Model& model, const Dataset& data, con
   read.append_range(model.files);
   std::vector<fs::path> taken = read;
   taken.append_range(std::array{options.plan, table_file(options.table), statistics_file(options.statistics)});
+  std::set<fs::path> written;
   for (const fs::path& output : {options.output, options.json, options.save_plan, options.report}) {
     if (output.empty()) continue;
     check_output(output, taken);
-    const fs::path full = fs::weakly_canonical(fs::absolute(output));
-    if (std::ranges::contains(taken, full)) fail("{}: two outputs have this name. Give each its own.", output.string());
-    taken.push_back(full);
+    if (!written.insert(fs::weakly_canonical(fs::absolute(output))).second)
+      fail("{}: two outputs have this name. Give each its own.", output.string());
   }
   return read;
 }

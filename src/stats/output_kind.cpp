@@ -119,7 +119,7 @@ bool as_detections(OutputView& view, Examples examples, const OutputOrigin& orig
   // Offsets and log sizes are relative to the box, and cost less AP than scores with the same relative error. Pixels
   // are as large as the image, while it takes an error of a few percent of a box to lose a match.
   const bool in_pixels = std::ranges::any_of(stats.channels, [](const Channel& c) { return c.up.top[0] > 64; });
-  view.box_weight = in_pixels ? 16 : 0.25;
+  view.box_weight = in_pixels ? 25 : 0.25;
   // Class scores that are high even on the background are conditional on a score for "any object".
   double classes = 0;
   for (const int c : scores | std::views::drop(1)) classes += stats.mean(c);

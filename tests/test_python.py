@@ -213,6 +213,7 @@ def test_ctrl_c_ends_the_work_while_other_threads_run(tmp_path):
             if set(os.listdir("/proc/self/task")) - before:
                 return os.kill(os.getpid(), signal.SIGINT)
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
     started, ended = threading.Event(), threading.Event()
     threading.Thread(target=interrupt).start()
     started.wait()

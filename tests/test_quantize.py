@@ -299,3 +299,12 @@ def test_odd_channel_counts_are_padded_without_a_trace_in_results_or_comparisons
     assert [shapes for shapes, _, _ in seen] == [{(46, 46), (34, 46)}, {(48, 48), (40, 48)}]
     np.testing.assert_array_equal(seen[0][1], seen[1][1])
     assert seen[0][2] == seen[1][2] and all(layer["weights_db"] for layer in seen[1][2])
+
+
+@pytest.mark.parametrize("low", [-1, -0.9, -0.7, -np.inf])
+def test_onnxruntime_loads_a_convolution_before_a_clip_below_zero(quantize, tmp_path, low):
+    text = "(float[n,16,8,8] x) => (float[n,16,8,8] y) { a = Conv(x, w) c = Clip(a, low, high) y = Conv(c, w) }"
+    save(tmp_path / "m.onnx", text, w=kernel(16, 16, 1), low=np.float32(low), high=np.float32(2))
+    np.save(tmp_path / "x.npy", RANDOM.normal(size=(8, 16, 8, 8)).astype("f"))
+    options = ("--target", "onnxruntime", "--precision", "int8", "--fast")
+    assert quantize(tmp_path / "m.onnx", "--data", tmp_path / "x.npy", *options)["outputs"][0]["sqnr_db"] > 25

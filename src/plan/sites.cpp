@@ -149,11 +149,12 @@ void place_for_onnxruntime(Placer& p, const std::set<const Node*>& exits) {
   const auto has_kernel = [](const Node& node) {
     return moves_values(node) || averages(node) || node.is_any({"Concat", "Add", "Mul", "Sigmoid", "LeakyRelu"});
   };
-  // A Relu or Clip vanishes into the Q behind it.
+  // A Relu, or a Clip from 0, vanishes into the Q behind it. Another lower bound may lie just inside the grid, whose
+  // zero point is rounded, and ONNX Runtime then fails to load the model.
   const auto clipped = [&](const Node* node) {
     const Node* next = p.index.sole_reader(node->outputs[0]);
     const auto bounds = next == nullptr ? std::nullopt : clip_bounds(p.model, *next);
-    return bounds && bounds->first <= 0 && bounds->second >= 0 ? next : node;
+    return bounds && bounds->first == 0 && bounds->second >= 0 ? next : node;
   };
   const auto before_layer =
       p.leading_to_int8([&](const Node& node) { return has_kernel(node) || node.is_any({"Relu", "Clip"}); });

@@ -56,7 +56,7 @@ set(COMMON_HEADERS <algorithm> <cmath> <filesystem> <functional> <map> <memory> 
 target_precompile_headers(tare PRIVATE ${COMMON_HEADERS})
 # Plain loops over weights and channels are left to the compiler to vectorize.
 file(GLOB NUMERIC_SOURCES CONFIGURE_DEPENDS src/stats/*.cpp src/repair/*.cpp src/sensitivity/kernels.cpp
-     src/compare/source.cpp)
+     src/compare/source.cpp src/half/harm.cpp)
 set_source_files_properties(${NUMERIC_SOURCES} PROPERTIES COMPILE_OPTIONS
                             "$<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic;-fopenmp-simd>")
 

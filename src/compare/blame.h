@@ -2,9 +2,6 @@
 //
 // One backward pass for each of a few samples estimates that for all sources: a random gradient dotted with a source's
 // error, and squared. The estimate is noisy and of first order, so the nodes that it puts first are then run for real.
-//
-// Errors of first order add up, but large ones mask and cancel each other. So a large one counts only as far as it is
-// found in the real error E: by its product e.E, which sums to E.E over all sources.
 #pragma once
 
 #include "compare/measure.h"

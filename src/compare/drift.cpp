@@ -37,12 +37,9 @@ double Drift::mean(size_t channel) const {
 
 Drift drift_of(const Tensor& want, const Tensor& got, const Shape& channels) {
   if (want.shape != got.shape || want.type != DType::f32 || got.type != DType::f32 || want.size() == 0) return {};
-  const Moments x = moments_of(want, channels);
+  if (!for_each_block(want.shape, channels, [](const Block&) {})) return {};
+  const auto [x, y, d] = pair_moments_of(want.values().data(), got.values().data(), want.shape, channels);
   if (!x.finite()) return {};
-  std::vector<float> difference(want.size());
-  std::ranges::transform(got.values(), want.values(), difference.begin(), std::minus{});
-  const Moments y = channels.empty() ? x : moments_of(got, channels);  // only a fit needs them
-  const Moments d = moments_of(make_tensor(want.shape, std::move(difference)), channels);
   Drift drift{.count = static_cast<double>(x.positions)};
   for (size_t c = 0; c < x.sum.size(); ++c)
     drift.channels.push_back({x.sum[c], y.sum[c], x.squares[c], y.squares[c], d.squares[c]});

@@ -24,7 +24,7 @@ struct Drift {
 
 using Drifts = std::unordered_map<std::string, Drift>;
 
-// Of FP32 tensors; empty unless they have the same shape. `channels` is as in stats/channels.h.
+// Of FP32 tensors; empty unless they have the same shape, and the `channels` (stats/channels.h) fit it.
 Drift drift_of(const Tensor& want, const Tensor& got, const Shape& channels = {});
 
 }  // namespace tare

@@ -27,10 +27,10 @@ uint64_t count_beyond(const Tensor& want, const Tensor& got, double atol, double
 void add_shifts(OutputTally& tally, const OutputView& view, const Tensor& want, const Tensor& got) {
   const int rank = static_cast<int>(want.shape.size()), axis = view.axis >= 0 ? view.axis : rank == 3 ? 2 : 1;
   const Shape channels = axis < rank ? along(rank, axis, want.shape[axis]) : Shape{};
-  const Moments before = moments_of(want, channels), after = moments_of(got, channels);
-  if (!before.finite() || !after.finite()) return;
-  for (size_t c = 0; c < before.sum.size(); ++c) tally.shifts.push_back(after.sum[c] - before.sum[c]);
-  tally.positions = static_cast<double>(before.positions);
+  const Moments moved = pair_moments_of(want.values().data(), got.values().data(), want.shape, channels).difference;
+  if (!moved.finite()) return;
+  tally.shifts.assign_range(moved.sum);
+  tally.positions = static_cast<double>(moved.positions);
 }
 
 // The tile of the first image in which the two differ most.

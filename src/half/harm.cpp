@@ -1,32 +1,32 @@
 #include "half/harm.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 #include "half/limits.h"
 #include "run/crop.h"
 #include "run/simulate.h"
 #include "sensitivity/seeds.h"
+#include "stats/kernels.h"
 
 namespace tare {
 namespace {
 
-// Adding and subtracting 1.5 * 2^13 times the value's power of two drops the bits that FP16 lacks.
-float rounding_error(float value) {
-  const float power = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0x7F800000U);
-  const float magic = std::max(power, smallest_normal_fp16) * 0x1.8p13F;
-  return std::abs(value) <= largest_fp16 ? (value + magic) - magic - value : 0;
-}
-
 // The squared product sees errors that pull together, but is noisy. The sum of squares is steady, but blind to them.
 double loss_from(const Tensor& value, const Tensor& gradient, bool is_error) {
   double product = 0, squares = 0;
-  const auto values = value.values(), slopes = gradient.values();
-  for (size_t i = 0; i < values.size(); ++i) {
-    const double effect = slopes[i] * (is_error ? values[i] : rounding_error(values[i]));
-    product += effect;
-    squares += effect * effect;
+  std::array<float, 4096> room;
+  for (size_t start = 0; start < value.size(); start += room.size()) {
+    const auto values = value.values().subspan(start, std::min<size_t>(room.size(), value.size() - start));
+    const auto errors = std::span(room).first(values.size());
+    if (!is_error) {
+      snap_to_half(values, errors.data());
+      std::ranges::transform(errors, values, errors.begin(), std::minus{});
+    }
+    float sum = 0, squared = 0;
+    add_effects(is_error ? values : errors, gradient.values().data() + start, {&sum, &squared});
+    product += sum;
+    squares += squared;
   }
   const double loss = (product * product + squares) / 2;
   return std::isfinite(loss) ? loss : 0;
@@ -71,8 +71,10 @@ std::string round_constants(Node& node, const Model& model, Editor& editor) {
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const Tensor* value = model.constant(node, i);
     if (value == nullptr || value->type != DType::f32 || !input_becomes_half(node, i, model.opset)) continue;
-    std::vector<float> rounded = to_vector<float>(*value);
-    for (float& entry : rounded) entry += rounding_error(entry);
+    std::vector<float> rounded(value->size());
+    snap_to_half(value->values(), rounded.data());
+    for (const auto [entry, exact] : std::views::zip(rounded, value->values()))
+      entry = std::isinf(entry) ? exact : entry;
     if (std::ranges::equal(rounded, value->values())) continue;
     if (largest.empty() || value->size() > model.constants.at(largest).size()) largest = node.inputs[i];
     node.inputs[i] = editor.constant("rounded", make_tensor(value->shape, std::move(rounded)));

@@ -126,6 +126,15 @@ Names tensors_read(const Node& node) {
   return read;
 }
 
+std::unordered_set<std::string> stemming_from_constants(const Model& model) {
+  std::unordered_set<std::string> names(std::from_range, model.constants | std::views::keys);
+  for_each_node(model.graph, [&](const Node& node) {
+    if (std::ranges::all_of(tensors_read(node), [&](const auto& name) { return names.contains(name); }))
+      names.insert_range(node.outputs);
+  });
+  return names;
+}
+
 Index::Index(const Graph& graph) {
   for (const Value& output : graph.outputs) outputs.insert(output.name);
   for_each_node(graph, [&](const Node& node) {

@@ -92,6 +92,9 @@ void for_each_node(const Graph& graph, const std::function<void(const Node&)>& v
 // A node's inputs, and the outer tensors that its bodies read.
 Names tensors_read(const Node& node);
 
+// The constants, and the tensors of the main graph and its bodies that are computed from them alone.
+std::unordered_set<std::string> stemming_from_constants(const Model& model);
+
 // Who writes and who reads each tensor, across all scopes. Adding or removing a node invalidates it.
 struct Index {
   struct Use {

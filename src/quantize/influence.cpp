@@ -44,8 +44,7 @@ Watched watch_site(const Evidence& evidence, const Site& site, const Node* reade
   }
   for (const size_t owner : site.owners) {
     const Node* node = evidence.layers[owner].node;
-    if (node->inputs[0] == site.tensor && (reader == nullptr || reader == node) &&
-        evidence.of_layers[owner].gram.width > 0)
+    if (node->inputs[0] == site.tensor && (reader == nullptr || reader == node) && evidence.of_layers[owner].gram)
       watched.multipliers.insert(owner);
   }
   return watched;
@@ -120,12 +119,13 @@ void look_at(Evidence& evidence, const Watchlist& list, size_t id, size_t place,
     const std::vector<Means>& means = evidence.of_layers[i].means;
     if (means.empty() || means[place].saliency.empty()) continue;
     found.patches.emplace_back(i, draw_patches(layer, evidence.subject.model.constant(*layer.node, 1)->shape, value,
-                                               means.size(), place << 20 | i, means[place].saliency));
+                                               means.size() * evidence.grams[*evidence.of_layers[i].gram].layers,
+                                               place << 20 | i, means[place].saliency));
   }
 }
 
 void record(Evidence& evidence, Watchlist& list, const Findings& found) {
-  for (const auto& [i, patches] : found.patches) evidence.of_layers[i].gram.add(patches);
+  for (const auto& [i, patches] : found.patches) evidence.grams[*evidence.of_layers[i].gram].add(patches);
   for (const auto& [id, sums] : found.sums) {
     for (const auto [totals, own] : std::views::zip(list.watched[id].totals, sums)) {
       for (const auto [total, sum] : std::views::zip(totals, own)) total += std::isfinite(sum) ? sum / found.part : 0;
@@ -172,8 +172,7 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
                               });
                     return [&, found = std::move(found)] { record(evidence, list, found); };
                   });
-  parallel_for(subject.runtime, "probing", evidence.layers.size(),
-               [&](size_t i) { evidence.of_layers[i].gram.flush(); });
+  parallel_for(subject.runtime, "probing", evidence.grams.size(), [&](size_t i) { evidence.grams[i].flush(); });
   const double runs = count_usable(subject.samples, evidence.probed);
   for (const auto& [watch, watched] : std::views::zip(list.watches, list.watched)) {
     if (!watched.layer) {

@@ -27,10 +27,28 @@ Sighting look_at(const Evidence& evidence, const Tap& tap, const Tensor& value, 
   for (const size_t i : tap.layers) {
     const Layer& layer = evidence.layers[i];
     const Shape& weight = evidence.subject.model.constant(*layer.node, 1)->shape;
-    seen.patches.push_back(draw_patches(
-        layer, weight, value, std::min(evidence.subject.samples.fit.size(), for_repairs.samples), place << 20 | i));
+    const size_t samples = std::min(evidence.subject.samples.fit.size(), for_repairs.samples);
+    seen.patches.push_back(draw_patches(layer, weight, value,
+                                        samples * evidence.grams[*evidence.of_layers[i].gram].layers, place << 20 | i));
   }
   return seen;
+}
+
+void open_grams(Evidence& evidence, const std::vector<Site>& sites) {
+  std::map<std::tuple<std::string, int64_t, int64_t>, size_t> by_weight;  // and by how that is read
+  for (const Site& site : sites) {
+    for (const size_t i : site.owners) {
+      const Layer& layer = evidence.layers[i];
+      if (layer.node->inputs[0] != site.tensor || evidence.of_layers[i].gram || !layer.layout ||
+          layer.node->is("ConvTranspose"))
+        continue;
+      const auto [entry, is_new] = by_weight.try_emplace(
+          {layer.node->inputs[1], layer.layout->groups, layer.node->integer("transB", 0)}, evidence.grams.size());
+      if (is_new) evidence.grams.push_back(empty_gram(*layer.layout));
+      ++evidence.grams[entry->second].layers;
+      evidence.of_layers[i].gram = entry->second;
+    }
+  }
 }
 
 void record(Evidence& evidence, const Sighting& seen) {
@@ -41,7 +59,8 @@ void record(Evidence& evidence, const Sighting& seen) {
   }
   observed.stats.add(seen.moments);
   observed.histogram.add(seen.sketch);
-  for (size_t i = 0; i < seen.patches.size(); ++i) evidence.of_layers[seen.tap->layers[i]].gram.add(seen.patches[i]);
+  for (size_t i = 0; i < seen.patches.size(); ++i)
+    evidence.grams[*evidence.of_layers[seen.tap->layers[i]].gram].add(seen.patches[i]);
 }
 
 }  // namespace
@@ -50,15 +69,15 @@ Session observe(Evidence& evidence, const std::vector<Site>& sites, bool grams) 
   const Subject& subject = evidence.subject;
   const Flow flow = trace_flow(subject.model, subject.survey, evidence.layers, sites);
   evidence.of_layers.resize(evidence.layers.size());
+  if (grams) open_grams(evidence, sites);
   std::vector<Tap> taps;
   std::vector<Names> names;
   for (size_t i = 0; i < sites.size(); ++i) {
     Tap& tap = taps.emplace_back(&(evidence.tensors[sites[i].tensor] = {flow.sites[i].shape}));
     names.push_back({sites[i].tensor});
     for (const size_t owner : std::set(sites[i].owners.begin(), sites[i].owners.end())) {
-      if (!grams || evidence.layers[owner].node->inputs[0] != sites[i].tensor) continue;
-      evidence.of_layers[owner].gram = empty_gram(evidence.layers[owner]);
-      if (evidence.of_layers[owner].gram.width > 0) tap.layers.push_back(owner);
+      if (evidence.layers[owner].node->inputs[0] == sites[i].tensor && evidence.of_layers[owner].gram)
+        tap.layers.push_back(owner);
     }
   }
   const Session session(with_taps(subject.model, names), subject.runtime);
@@ -75,8 +94,7 @@ Session observe(Evidence& evidence, const std::vector<Site>& sites, bool grams) 
           for (const Sighting& seen : sightings) record(evidence, seen);
         };
       });
-  parallel_for(subject.runtime, "calibrating", evidence.layers.size(),
-               [&](size_t i) { evidence.of_layers[i].gram.flush(); });
+  parallel_for(subject.runtime, "calibrating", evidence.grams.size(), [&](size_t i) { evidence.grams[i].flush(); });
   for (const Site& site : sites) {
     if (evidence.tensors.at(site.tensor).finite) continue;
     for (const size_t owner : site.owners)

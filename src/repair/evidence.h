@@ -34,7 +34,7 @@ struct Means {
 };
 
 struct LayerEvidence {
-  Gram gram;
+  std::optional<size_t> gram;
   std::vector<double> influence;  // of each output channel
   std::vector<Means> means;       // in each probed sample
 };
@@ -45,6 +45,7 @@ struct Evidence {
   std::vector<Layer> layers;
   std::unordered_map<std::string, Observed> tensors;
   std::vector<LayerEvidence> of_layers;
+  std::vector<Gram> grams;  // one for all the layers that share a weight, as the steps of an unrolled loop do
   // By tensor and reader. A null reader stands for all.
   std::map<std::pair<std::string, const Node*>, Influence> influence;
   std::vector<size_t> probed;  // samples

@@ -66,10 +66,8 @@ Ints draw_positions(int64_t positions, int64_t count, uint64_t seed, const Salie
 
 }  // namespace
 
-Gram empty_gram(const Layer& layer) {
-  if (!layer.layout || layer.node->is("ConvTranspose")) return {};
+Gram empty_gram(const WeightLayout& layout) {
   openblas_set_num_threads(1);  // our own threads work on different layers
-  const WeightLayout& layout = *layer.layout;
   Gram gram{.width = static_cast<size_t>(layout.groups * layout.row_size())};
   const int64_t count = (layout.row_size() + widest_part - 1) / widest_part;
   for (int64_t group = 0; group < layout.groups; ++group) {

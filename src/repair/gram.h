@@ -13,7 +13,7 @@ struct Gram {
     size_t first, size;           // columns of a patch, within one group
     std::vector<float> products;  // the lower triangle, about `pivot`
   };
-  size_t width = 0, rows = 0;
+  size_t width = 0, rows = 0, layers = 0;
   std::vector<Part> parts;
   std::vector<float> pivot;  // near the mean, which keeps the sums exact
   std::vector<double> sums;  // about `pivot`
@@ -26,10 +26,9 @@ struct Gram {
   float covariance(const Part& part, size_t i, size_t j) const;
 };
 
-// Without parts for a layer that has no such patches.
-Gram empty_gram(const Layer& layer);
+Gram empty_gram(const WeightLayout& layout);
 
-// The share of one of `samples` runs, at positions that depend only on `seed` and, if it is given, the saliency of
+// The share of one of `samples` draws, at positions that depend only on `seed` and, if it is given, the saliency of
 // the layer's result. Columns are ordered as in `to_rows`.
 std::vector<float> draw_patches(const Layer& layer, const Shape& weight, const Tensor& input, size_t samples,
                                 uint64_t seed, const Saliency& saliency = {});

@@ -10,11 +10,10 @@
 #include "base/fail.h"
 #include "model/io.h"
 #include "run/library.h"
+#include "run/snap.h"
 
 namespace tare {
 namespace {
-
-constexpr const char* hook_domain = "tare";
 
 // ONNX Runtime runs a kernel on the thread that called Run, so this reaches the right run's hook.
 struct CurrentRun {
@@ -80,6 +79,7 @@ struct HookOperator : Ort::CustomOpBase<HookOperator, HookKernel, /*WithStatus=*
 Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels, Ort::CustomOpDomain& hooks) {
   static const HookOperator hook;
   hooks.Add(&hook);
+  hooks.Add(snap_operator());
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL).Add(hooks);
   if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
@@ -127,10 +127,9 @@ Sample weights_to_inputs(Model& model, const Index& index) {
   const auto needs_copy = [](const Index::Use& use) {
     return !use.node->domain.empty() || (use.node->is("BatchNormalization") && use.node->outputs.size() > 1);
   };
-  std::unordered_set<std::string> constant{""};
+  const std::unordered_set<std::string> constant = stemming_from_constants(model);
   Sample weights;
   for (const auto& [name, tensor] : model.constants) {
-    constant.insert(name);
     if (tensor.bytes() < least_bytes || std::ranges::any_of(index.readers(name), needs_copy)) continue;
     model.graph.inputs.push_back({name, tensor.type, tensor.shape});
     weights[name] = tensor;
@@ -138,15 +137,8 @@ Sample weights_to_inputs(Model& model, const Index& index) {
   for (const auto& [name, tensor] : weights) model.constants.erase(name);
   // Of a node's inputs, ONNX Runtime first computes the one that is listed last. With all that stems from constants
   // listed first, each weight is dequantized just before its use, instead of all at the start.
-  std::vector<Node> early, late;
-  for (Node& node : model.graph.nodes) {
-    const bool known =
-        std::ranges::all_of(tensors_read(node), [&](const auto& name) { return constant.contains(name); });
-    if (known) constant.insert_range(node.outputs);
-    (known ? early : late).push_back(std::move(node));
-  }
-  early.append_range(late | std::views::as_rvalue);
-  model.graph.nodes = std::move(early);
+  std::ranges::stable_partition(model.graph.nodes,
+                                [&](const Node& node) { return constant.contains(node.outputs[0]); });
   return weights;
 }
 
@@ -169,7 +161,7 @@ std::span<float> hook_result(const Shape& shape) {
 
 Node hook_node(Editor& editor, size_t id, Names inputs) {
   const std::string name = editor.fresh("hook");
-  return {"Hook", std::move(inputs), {name}, {{"id", static_cast<int64_t>(id)}}, name, hook_domain};
+  return {"Hook", std::move(inputs), {name}, {{"id", static_cast<int64_t>(id)}}, name, own_domain};
 }
 
 Model with_taps(Model model, const std::vector<Names>& taps) {
@@ -195,7 +187,7 @@ Model with_taps(Model model, const std::vector<Names>& taps) {
 
 struct Session::State {
   std::shared_ptr<const Ort::Env> environment;
-  Ort::CustomOpDomain hooks{hook_domain};
+  Ort::CustomOpDomain hooks{own_domain};
   std::vector<Tensor> weights;  // borrowed by the session
   Sample fed_weights;
   Names inputs, outputs;
@@ -217,8 +209,9 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
   try {
     Names names;
     std::vector<Ort::Value> values;
-    const Index index(model.graph);
     Model used = model;
+    if (kernels == Kernels::as_written && runtime.provider == "cpu") snap_pairs(used);
+    const Index index(used.graph);
     // With symbolic sizes, ONNX Runtime compares every buffer with every freed one, which takes longer than many runs.
     for (Value& input : used.graph.inputs) {
       if (kernels != Kernels::integer && is_dynamic(input)) input.shape.reset();

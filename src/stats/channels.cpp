@@ -11,6 +11,11 @@ struct Axis {
   bool channel;
 };
 
+Moments no_moments(int64_t values, const Shape& channels) {
+  const auto filled = [count = element_count(channels)](float value) { return std::vector<float>(count, value); };
+  return {filled(INFINITY), filled(-INFINITY), filled(0), filled(0), values / element_count(channels)};
+}
+
 void add_extreme(Reach& reach, float extreme) {
   reach.sum += extreme;
   for (float& kept : reach.top) {
@@ -56,13 +61,23 @@ bool Moments::finite() const {
 }
 
 Moments moments_of(const Tensor& tensor, const Shape& channels) {
-  const auto filled = [count = element_count(channels)](float value) { return std::vector<float>(count, value); };
-  Moments result{filled(INFINITY), filled(-INFINITY), filled(0), filled(0), tensor.size() / element_count(channels)};
+  Moments result = no_moments(tensor.size(), channels);
   const std::array into{result.low.data(), result.high.data(), result.sum.data(), result.squares.data()};
   if (for_each_block(tensor.shape, channels, [&](const Block& b) { add_moments(tensor.values().data(), b, into); }))
     return result;
   const Moments whole = moments_of(tensor);
+  const auto filled = [&](float value) { return std::vector<float>(result.sum.size(), value); };
   return {filled(whole.low[0]), filled(whole.high[0]), filled(whole.sum[0]), filled(whole.squares[0]), whole.positions};
+}
+
+PairMoments pair_moments_of(const float* first, const float* second, const Shape& shape, const Shape& channels) {
+  const Moments none = no_moments(element_count(shape), channels);
+  PairMoments result{none, none, none};
+  auto& [x, y, d] = result;
+  const std::array into{d.low.data(), d.high.data(),    d.sum.data(), d.squares.data(),
+                        x.sum.data(), x.squares.data(), y.sum.data(), y.squares.data()};
+  for_each_block(shape, channels, [&](const Block& block) { add_pair_moments(first, second, block, into); });
+  return result;
 }
 
 void ChannelStats::add(const Moments& moments) {

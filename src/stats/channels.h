@@ -29,6 +29,14 @@ struct Moments {
 // If the channels do not fit this tensor, each gets the moments of the whole.
 Moments moments_of(const Tensor& tensor, const Shape& channels = {});
 
+// Of two tensors of one shape in one run. The extremes are only those of the difference.
+struct PairMoments {
+  Moments first, second, difference;
+};
+
+// The channels must fit the shape.
+PairMoments pair_moments_of(const float* first, const float* second, const Shape& shape, const Shape& channels = {});
+
 // How far a channel reaches to one side, from its extreme in each run. The lower side is negated.
 struct Reach {
   static constexpr float none = -std::numeric_limits<float>::infinity();

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "stats/channels.h"
+#include "stats/rows.h"
 
 namespace tare {
 namespace {
@@ -22,23 +23,27 @@ bool fits(const OutputView& view, const Tensor& tensor) {
   return view.axis < std::ssize(tensor.shape) && (view.groups.empty() || view.groups.size() == width_of(view, tensor));
 }
 
-Values rows_of(const OutputView& view, const Tensor& tensor) {
-  return view.axis < 0 ? to_vector<float>(tensor) : channels_last(tensor, view.axis);
+// 1 for each channel that holds a class's score, else 0.
+Values class_mask(const OutputView& view) {
+  Values mask;
+  for (int c = 0; c < std::ssize(view.groups); ++c) mask.push_back(view.groups[c] == 0 && c != view.objectness ? 1 : 0);
+  return mask;
 }
 
 // For each row, its best score.
 Values box_weights(const OutputView& view, std::span<const float> rows) {
+  const Values mask = class_mask(view);
   Values weights;
-  for (const auto row : rows | std::views::chunk(view.groups.size())) {
+  for (const auto row : rows | std::views::chunk(mask.size())) {
     float best = 0;
-    for (int c = 0; c < std::ssize(row); ++c)
-      best = std::max(best, view.groups[c] == 0 && c != view.objectness ? row[c] : 0);
+#pragma omp simd reduction(max : best)
+    for (size_t c = 0; c < mask.size(); ++c) best = mask[c] * row[c] > best ? mask[c] * row[c] : best;
     weights.push_back(best * (view.objectness < 0 ? 1 : row[view.objectness]));
   }
   return weights;
 }
 
-void apply_view(const OutputView& view, Values& rows, size_t width, const Values& weights) {
+void apply_view(const OutputView& view, std::span<float> rows, size_t width, const Values& weights) {
   if (view.kind == OutputKind::image) {
     for (float& x : rows) x = std::clamp((x - view.black) / (view.white - view.black), 0.F, 1.F);
   } else if (view.kind == OutputKind::classes) {
@@ -48,54 +53,77 @@ void apply_view(const OutputView& view, Values& rows, size_t width, const Values
     for (size_t r = 0; r < weights.size(); ++r) {
       float* row = &rows[r * width];
       const float object = view.objectness < 0 ? 1 : std::exchange(row[view.objectness], 0);
-      for (size_t c = 0; c < width; ++c) row[c] *= view.groups[c] == 0 ? object : weights[r];
+      const float weight = weights[r];
+      for (size_t c = 0; c < width; ++c) row[c] *= view.groups[c] == 0 ? object : weight;
     }
   }
 }
 
-// Of rows of `width` values, for each group of columns.
-std::vector<Difference::Power> powers(const Tensor& want, const Tensor& error, const std::vector<int>& groups) {
-  const Shape channels = groups.empty() ? Shape{} : Shape{1, std::ssize(groups)};
-  const Moments own = moments_of(want, channels), wrong = moments_of(error, channels);
-  std::vector<Difference::Power> result(groups.empty() ? 1 : 2);
-  for (size_t group = 0; group < result.size(); ++group) {
-    double sum = 0, squares = 0, count = 0;
-    for (size_t c = 0; c < own.sum.size(); ++c) {
-      if (!groups.empty() && groups[c] != group) continue;
-      sum += own.sum[c];
-      squares += own.squares[c];
-      count += own.positions;
-      result[group].noise += wrong.squares[c];
-    }
+// Of the wanted values and their errors, in one group of channels.
+struct Sums {
+  double count = 0, sum = 0, squares = 0, noise = 0;
+
+  void add(const PairMoments& moments, size_t channel) {
+    count += static_cast<double>(moments.first.positions);
+    sum += moments.first.sum[channel];
+    squares += moments.first.squares[channel];
+    noise += moments.difference.squares[channel];
+  }
+  Difference::Power power() const {
     // The variance of a few values, or of a constant, says nothing about their size.
     const double variation = squares - sum * sum / count;
-    result[group].signal = count < 8 || variation < 1e-5 * squares ? squares : variation;
+    return {count < 8 || variation < 1e-5 * squares ? squares : variation, noise};
   }
-  return result;
-}
+};
 
-Tensor minus(std::span<const float> got, std::span<const float> want, Shape shape) {
-  Values error(want.size());
-  for (size_t i = 0; i < error.size(); ++i) error[i] = got[i] - want[i];
-  return make_tensor(std::move(shape), std::move(error));
-}
-
-void add_agreement(Difference& result, const OutputView& view, const Values& want, const Values& got, size_t width) {
+void add_agreement(Difference& result, const OutputView& view, std::span<const float> want, std::span<const float> got,
+                   size_t width) {
+  if (view.kind == OutputKind::classes) {
+    const ClassAgreement classes = compare_classes(want, got, width);
+    result.rows += static_cast<double>(want.size()) / static_cast<double>(width);
+    result.agreeing += classes.agreeing;
+    result.kl += classes.kl;
+    return;
+  }
+  int found = 0, agreeing = 0;
   for (size_t at = 0; at < want.size(); at += width) {
-    const auto a = std::span(want).subspan(at, width), b = std::span(got).subspan(at, width);
-    if (view.kind == OutputKind::classes) {
-      ++result.rows;
-      result.agreeing += b[std::ranges::max_element(a) - a.begin()] == std::ranges::max(b);
-      for (size_t c = 0; c < width; ++c)
-        result.kl += a[c] > 1e-3F ? 2 * a[c] * a[c] * std::log(a[c] / std::max(b[c], 1e-6F)) : 0;
-      continue;
-    }
+    const float *a = &want[at], *b = &got[at];
     for (size_t c = 0; c < width; ++c) {
-      if (std::max(a[c], b[c]) < least_score || view.groups[c] != 0) continue;
-      ++result.rows;
-      result.agreeing += std::min(a[c], b[c]) >= 0.8F * least_score;  // a score at the threshold may waver
+      const int counts = (view.groups[c] == 0) & ((a[c] >= least_score) | (b[c] >= least_score));
+      found += counts;
+      // A score at the threshold may waver.
+      agreeing += counts & (a[c] >= 0.8F * least_score) & (b[c] >= 0.8F * least_score);
     }
   }
+  result.rows += found;
+  result.agreeing += agreeing;
+}
+
+// Takes the view of a few rows at a time, which stay in the cache.
+void add_view(Difference& result, const OutputView& view, const Tensor& want, const Tensor& got) {
+  const size_t width = width_of(view, want), rows = want.size() / width, at_once = std::max<size_t>(8192 / width, 1);
+  const bool image = view.kind == OutputKind::image;
+  std::vector<Sums> groups(view.groups.empty() ? 1 : 2);
+  result.shifts.resize(image ? width : 0);
+  for (size_t first = 0; first < rows; first += at_once) {
+    const size_t count = std::min(at_once, rows - first);
+    Values a = channels_last(want, view.axis, first, count), b = channels_last(got, view.axis, first, count);
+    const Values weights = view.kind == OutputKind::detections ? box_weights(view, a) : Values{};
+    apply_view(view, a, width, weights);
+    apply_view(view, b, width, weights);
+    if (view.kind == OutputKind::classes || view.kind == OutputKind::detections)
+      add_agreement(result, view, a, b, width);
+    const Shape shape{static_cast<int64_t>(count), static_cast<int64_t>(width)};
+    const PairMoments seen =
+        pair_moments_of(a.data(), b.data(), shape, image || !view.groups.empty() ? Shape{1, shape[1]} : Shape{});
+    for (size_t c = 0; c < seen.first.sum.size(); ++c) {
+      groups[view.groups.empty() ? 0 : view.groups[c]].add(seen, c);
+      if (image) result.shifts[c] += 255.0 * seen.difference.sum[c];
+    }
+  }
+  result.groups.assign_range(groups | std::views::transform(&Sums::power));
+  if (image) result.rows = static_cast<double>(rows);
+  for (const double shift : result.shifts) result.cast = std::max(result.cast, std::abs(shift / result.rows));
 }
 
 // Masks hold -inf on purpose. Where both tensors agree on such a value, it is left out.
@@ -164,33 +192,22 @@ Difference difference_of(const OutputView& view, const Tensor& wanted, const Ten
   if (wanted.size() == 0) return {};
   if (!fits(view, wanted)) return difference_of({}, wanted, given);
   Tensor want = cast(wanted, DType::f32), got = cast(given, DType::f32);
-  if (!moments_of(want).finite()) std::tie(want, got) = without_infinities(want, got);
-  const Tensor error = minus(got.values(), want.values(), want.shape);
-  const Moments wrong = moments_of(error);
-  if (!wrong.finite()) return ruined;
-  Difference result{.raw = powers(want, error, {})[0],
-                    .want_squares = moments_of(want).squares[0],
-                    .got_squares = moments_of(got).squares[0],
-                    .largest = std::max(-wrong.low[0], wrong.high[0]),
-                    .view_size = static_cast<double>(want.size())};
-  result.groups = {result.raw};
-  if (view.axis < 0) return result;
-
-  const size_t width = width_of(view, want);
-  Values a = rows_of(view, want), b = rows_of(view, got);
-  const Values weights = view.kind == OutputKind::detections ? box_weights(view, a) : Values{};
-  apply_view(view, a, width, weights);
-  apply_view(view, b, width, weights);
-  if (view.kind == OutputKind::classes || view.kind == OutputKind::detections) add_agreement(result, view, a, b, width);
-  const Shape shape{static_cast<int64_t>(a.size() / width), static_cast<int64_t>(width)};
-  const Tensor seen_error = minus(b, a, shape);
-  result.groups = powers(make_tensor(shape, std::move(a)), seen_error, view.groups);
-  if (view.kind != OutputKind::image) return result;
-  result.rows = shape[0];
-  for (const float sum : moments_of(seen_error, {1, shape[1]}).sum) {
-    result.shifts.push_back(255.0 * sum);
-    result.cast = std::max(result.cast, std::abs(255.0 * sum / shape[0]));
+  const auto moments = [&] { return pair_moments_of(want.values().data(), got.values().data(), want.shape); };
+  PairMoments all = moments();
+  if (!all.first.finite()) {
+    std::tie(want, got) = without_infinities(want, got);
+    all = moments();
   }
+  if (!all.difference.finite()) return ruined;
+  Sums raw;
+  raw.add(all, 0);
+  Difference result{.groups = {raw.power()},
+                    .raw = raw.power(),
+                    .want_squares = raw.squares,
+                    .got_squares = all.second.squares[0],
+                    .largest = std::max(-all.difference.low[0], all.difference.high[0]),
+                    .view_size = raw.count};
+  if (view.axis >= 0) add_view(result, view, want, got);
   return result;
 }
 
@@ -243,7 +260,7 @@ Tensor random_gradient(const OutputView& view, const Tensor& output, uint64_t se
     signs[i] = sizes[c] * (static_cast<float>(bits & 1) * 2 - 1);
   }
   if (view.axis < 0) return make_tensor(output.shape, std::move(signs));
-  pull_back(view, signs, rows_of(view, output), width);
+  pull_back(view, signs, channels_last(output, view.axis), width);
   return channels_back(std::move(signs), output.shape, view.axis);
 }
 

@@ -34,9 +34,28 @@ struct TrialGrids {
 void add_trial_errors(const float* values, const float* gradient, const TrialGrids& grids, float stretch,
                       const Block& block, const std::array<float*, 4>& into);
 
+// Adds for each channel the four moments of y - x, and then the sum and the sum of squares of x and of y.
+void add_pair_moments(const float* x, const float* y, const Block& block, const std::array<float*, 8>& into);
+
+// A value is meant to be clamped to floor and ceiling, and its error is what was stored less that. One larger than
+// `limit` is clipping, unless it lets a value through the ceiling. What is not finite counts as 0 in the sums.
+struct Storage {
+  float floor, ceiling, limit;
+};
+// Adds to the least and the greatest meant value, their squares, the errors' squares, the number clipped, and the
+// gradient times the errors of rounding and of clipping.
+void add_storage_errors(const float* values, const float* stored, const float* gradient, size_t size,
+                        const Storage& storage, const std::array<float*, 7>& into);
+
+// Adds the products of the finite errors with the gradient, and their squares.
+void add_effects(std::span<const float> errors, const float* gradient, const std::array<float*, 2>& into);
+
 // Copies the values below `low` or above `high`, and returns their number. `into` needs room for all values.
 size_t copy_outside(std::span<const float> values, float low, float high, float* into);
 
-void exponentiate(std::span<float> values);
+// Rounds to the nearest multiple of `step`, from `least` to `greatest` steps. `into` may be the values' own place.
+void snap(std::span<const float> values, float step, float least, float greatest, float* into);
+// Rounds to the nearest value of FP16, which may be infinite.
+void snap_to_half(std::span<const float> values, float* into);
 
 }  // namespace tare

@@ -6,22 +6,12 @@
 
 #include "base/fail.h"
 #include "stats/channels.h"
+#include "stats/rows.h"
 
 namespace tare {
 namespace {
 
 using Examples = std::span<const Tensor>;
-
-std::vector<float> transposed(std::span<const float> from, size_t rows, size_t columns) {
-  if (rows == 1 || columns == 1) return {from.begin(), from.end()};
-  std::vector<float> to(from.size());
-  for (size_t start = 0; start < from.size(); start += rows * columns) {
-    for (size_t c = 0; c < columns; ++c) {
-      for (size_t r = 0; r < rows; ++r) to[start + c * rows + r] = from[start + r * columns + c];
-    }
-  }
-  return to;
-}
 
 // The axes that may hold channels, the likelier first. Their size is the same in all examples.
 std::vector<int> channel_axes(Examples examples) {
@@ -152,25 +142,24 @@ const char* kind_name(OutputKind kind) {
   return std::array{"image", "classes", "detections", "other"}[static_cast<size_t>(kind)];
 }
 
-std::vector<float> channels_last(const Tensor& tensor, int axis) {
-  return transposed(tensor.values(), tensor.shape[axis], element_count(std::span(tensor.shape).subspan(axis + 1)));
+std::vector<float> channels_last(const Tensor& tensor, int axis, size_t first, size_t count) {
+  const size_t width = tensor.shape[axis], inner = element_count(std::span(tensor.shape).subspan(axis + 1));
+  count = std::min(count, tensor.size() / std::max<size_t>(width, 1) - first);
+  const float* from = tensor.values().data();
+  if (inner <= 1) return {from + first * width, from + (first + count) * width};
+  std::vector<float> rows(count * width);
+  for (size_t row = 0, plane = first / inner, place = first % inner; row < count; ++row) {
+    for (size_t c = 0; c < width; ++c) rows[row * width + c] = from[(plane * width + c) * inner + place];
+    if (++place == inner) place = 0, ++plane;
+  }
+  return rows;
 }
 
 Tensor channels_back(std::vector<float> rows, const Shape& shape, int axis) {
   const int64_t inner = element_count(std::span(shape).subspan(axis + 1));
-  return make_tensor(shape, inner == 1 ? std::move(rows) : transposed(rows, inner, shape[axis]));
-}
-
-void softmax_rows(std::span<float> rows, size_t width) {
-  for (const auto row : rows | std::views::chunk(width)) {
-    const float top = std::ranges::max(row);
-    for (float& value : row) value = std::max(value - top, -60.F);  // subnormal results are slow
-  }
-  exponentiate(rows);
-  for (const auto row : rows | std::views::chunk(width)) {
-    const float scale = 1 / std::reduce(row.begin(), row.end());
-    for (float& value : row) value *= scale;
-  }
+  if (inner == 1) return make_tensor(shape, std::move(rows));
+  const Shape turned{element_count(std::span(shape).first(axis)), inner, shape[axis]};
+  return make_tensor(shape, channels_last(make_tensor(turned, std::move(rows)), 1));
 }
 
 OutputView recognize_output(const std::string& name, std::span<const Tensor> examples, const OutputOrigin& origin) {

@@ -34,11 +34,8 @@ struct OutputOrigin {
 // `examples` are the FP32 output for a few samples. Throws Error if the stated kind cannot fit them.
 OutputView recognize_output(const std::string& name, std::span<const Tensor> examples, const OutputOrigin& origin);
 
-// The values with `axis` moved last, and back.
-std::vector<float> channels_last(const Tensor& tensor, int axis);
+// The values with `axis` moved last, from row `first` and at most `count` rows; and all of them back.
+std::vector<float> channels_last(const Tensor& tensor, int axis, size_t first = 0, size_t count = SIZE_MAX);
 Tensor channels_back(std::vector<float> rows, const Shape& shape, int axis);
-
-// In place, for each row of `width` values.
-void softmax_rows(std::span<float> rows, size_t width);
 
 }  // namespace tare

@@ -6,6 +6,7 @@
 #include "model/io.h"
 #include "net.h"
 #include "run/crop.h"
+#include "run/snap.h"
 #include "tare/error.h"
 
 namespace tare {
@@ -32,6 +33,30 @@ TEST(Session, SavedModelRunsTheSame) {
   const Model loaded = load_model(path);
   EXPECT_EQ(loaded.metadata.at("labels"), "cat,dog");
   EXPECT_EQ(relative_error(run_once(net.model, net.sample)[0], run_once(loaded, net.sample)[0]), 0);
+}
+
+TEST(Session, SnapsGiveTheBitsOfTheirPairs) {
+  Net net;
+  const auto x = net.input({1, 3, 17, 19}, 10), scale = net.editor.scalar(0.07F);
+  net.sample[x] = changed(net.sample[x], [](size_t i, float value) {
+    return i < 3 ? std::array{NAN, INFINITY, -0.01F}[i] : i < 200 ? (static_cast<float>(i) - 100.5F) * 0.07F : value;
+  });
+  const auto zero = [&](DType type, int value) {
+    return net.editor.constant("zero", cast(make_tensor<int>({}, {value}), type));
+  };
+  const auto pair = [&](const std::string& from, const std::string& first, const std::string& second) {
+    net.output(net.op("DequantizeLinear", {net.op("QuantizeLinear", {from, scale, first}), scale, second}));
+  };
+  pair(x, zero(DType::i8, 0), zero(DType::i8, 0));
+  pair(x, zero(DType::u8, 101), zero(DType::u8, 101));
+  pair(x, zero(DType::u8, 3), zero(DType::u8, 4));
+  pair(net.op("Neg", {net.weight({5})}), zero(DType::i8, 0), zero(DType::i8, 0));
+  Model snapped = net.model;
+  snap_pairs(snapped);
+  EXPECT_EQ(std::ranges::count(snapped.graph.nodes, "Snap", &Node::op), 2);
+  const auto want = Session(net.model, {}, Kernels::unoptimized).run(net.sample), got = run_once(net.model, net.sample);
+  for (size_t i = 0; i < want.size(); ++i)
+    EXPECT_TRUE(std::ranges::equal(want[i].values<uint32_t>(), got[i].values<uint32_t>())) << i;
 }
 
 TEST(Parallel, MergesInOrderAndRethrowsTheFirstFailure) {

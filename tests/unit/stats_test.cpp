@@ -6,6 +6,7 @@
 #include "stats/channels.h"
 #include "stats/error_measure.h"
 #include "stats/ranges.h"
+#include "stats/rows.h"
 
 namespace tare {
 namespace {
@@ -120,18 +121,108 @@ TEST(Kernels, TrialErrorsMatchANaiveLoop) {
   });
 }
 
-TEST(Kernels, CopyOutsideAndExponentiateMatchNaiveLoops) {
+TEST(Kernels, CopyOutsideMatchesANaiveLoop) {
   on_every_instruction_set([] {
     const Tensor x = Net().noise({1003});
-    std::vector<float> got(1003), want, powers = to_vector<float>(x);
+    std::vector<float> got(1003), want;
     got.resize(copy_outside(x.values(), -1.5, 2, got.data()));
     std::ranges::copy_if(x.values(), std::back_inserter(want), [](float value) { return value < -1.5 || value > 2; });
     EXPECT_EQ(got, want);
-    exponentiate(powers);
-    EXPECT_LT(
-        relative_error(changed(x, [](size_t, float value) { return std::exp(value); }), make_tensor(x.shape, powers)),
-        1e-6);
   });
+}
+
+TEST(Kernels, PairMomentsAreThoseOfEachTensor) {
+  on_every_instruction_set([] {
+    for (const auto& [shape, channels] : layouts) {
+      Net net;
+      const Tensor x = net.noise(shape), y = net.noise(shape);
+      const PairMoments got = pair_moments_of(x.values().data(), y.values().data(), shape, channels);
+      const Moments apart = moments_of(changed(y, [&](size_t i, float v) { return v - x.values()[i]; }), channels);
+      EXPECT_EQ(std::tie(got.difference.low, got.difference.high), std::tie(apart.low, apart.high));
+      for (const auto& [own, want] : {std::pair(got.first, moments_of(x, channels)),
+                                      std::pair(got.second, moments_of(y, channels)), std::pair(got.difference, apart)})
+        EXPECT_EQ(std::tie(own.sum, own.squares, own.positions), std::tie(want.sum, want.squares, want.positions));
+    }
+  });
+}
+
+TEST(Kernels, StorageErrorsAndEffectsMatchANaiveLoop) {
+  on_every_instruction_set([] {
+    Net net;
+    const Tensor x = changed(net.noise({1003}, 3), [](size_t i, float value) { return i == 7 ? NAN : value; });
+    const Tensor g = net.noise({1003});
+    std::vector<float> stored(1003), errors;
+    snap(x.values(), 0.25, -8, 28, stored.data());
+    std::array<float, 9> got{}, want{};
+    for (size_t i = 0; i < stored.size(); ++i) {
+      const float value = x.values()[i], meant = i == 7 ? 0 : std::min(value, 6.F), e = i == 7 ? 0 : stored[i] - meant;
+      EXPECT_EQ(stored[i], i == 7 ? -2 : std::clamp(std::nearbyint(value * 4), -8.F, 28.F) / 4);
+      errors.push_back(i == 7 ? INFINITY : e);
+      const float beyond = value < -2.13F ? 1 : 0, harm = e * g.values()[i];
+      const std::array terms{meant * meant, e * e, beyond, harm * (1 - beyond), harm * beyond, harm, harm * harm};
+      std::ranges::transform(terms, want | std::views::drop(2), want.begin() + 2, std::plus{});
+      want[0] = std::min(want[0], meant), want[1] = std::max(want[1], meant);
+    }
+    add_storage_errors(x.values().data(), stored.data(), g.values().data(), 1003, {-INFINITY, 6, 0.13F},
+                       {&got[0], &got[1], &got[2], &got[3], &got[4], &got[5], &got[6]});
+    add_effects(errors, g.values().data(), {&got[7], &got[8]});
+    for (size_t k = 0; k < got.size(); ++k) EXPECT_NEAR(got[k], want[k], 1e-3 + 1e-5 * std::abs(want[k])) << k;
+  });
+}
+
+TEST(Kernels, SnappingToHalfIsACastThereAndBack) {
+  on_every_instruction_set([] {
+    const Tensor x = changed(Net().noise({1003}), [](size_t i, float value) {
+      return i < 3 ? std::array{65519.F, 65520.F, 2049.F}[i] : std::ldexp(value, static_cast<int>(i % 50) - 30);
+    });
+    std::vector<float> got(1003);
+    snap_to_half(x.values(), got.data());
+    EXPECT_EQ(got, to_vector<float>(cast(x, DType::f16)));
+  });
+}
+
+TEST(Kernels, SoftmaxAndAgreementMatchNaiveLoops) {
+  on_every_instruction_set([] {
+    for (const int64_t width : {1, 3, 21, 130}) {
+      Net net;
+      const Tensor x = net.noise({37, width}, 4);
+      std::vector<float> a = to_vector<float>(x), b = to_vector<float>(changed(x, [&](size_t, float value) {
+                                                    return value + 2 * net.noise({}).values()[0];
+                                                  }));
+      softmax_rows(a, width);
+      softmax_rows(b, width);
+      ClassAgreement want;
+      for (size_t at = 0; at < a.size(); at += width) {
+        double sum = 0;
+        for (size_t i = at; i < at + width; ++i) sum += std::exp(x.values()[i]);
+        for (size_t i = at; i < at + width; ++i) {
+          EXPECT_NEAR(a[i], std::exp(x.values()[i]) / sum, 1e-5);
+          want.kl += a[i] > 1e-6 ? a[i] * std::log(a[i] / std::max(b[i], 1e-12F)) : 0;
+        }
+        const auto best = [&](const float* row) { return std::max_element(row, row + width) - row; };
+        want.agreeing += best(&a[at]) == best(&b[at]) ? 1 : 0;
+      }
+      for (auto* rows : {&a, &b}) std::ranges::transform(*rows, rows->begin(), [](float p) { return std::sqrt(p); });
+      const ClassAgreement got = compare_classes(a, b, width);
+      EXPECT_EQ(got.agreeing, want.agreeing);
+      EXPECT_NEAR(got.kl, want.kl, 1e-3);
+    }
+  });
+}
+
+TEST(Outputs, ALargeOneIsMeasuredAsAWholeInEitherLayout) {
+  Net net;
+  const Tensor first = net.noise({2, 5, 61, 67}), other = net.noise(first.shape);
+  const Tensor second = changed(first, [&](size_t i, float x) { return x + other.values()[i] / 8; });
+  const auto last = [](const Tensor& t) { return make_tensor({2, 61, 67, 5}, channels_last(t, 1)); };
+  const Difference planes = difference_of({"y", OutputKind::other, 1}, first, second);
+  const Difference rows = difference_of({"y", OutputKind::other, 3}, last(first), last(second));
+  for (const Difference& each : {planes, rows}) {
+    EXPECT_NEAR(each.groups[0].noise / each.raw.noise, 1, 1e-4);
+    EXPECT_NEAR(each.groups[0].signal / each.raw.signal, 1, 1e-4);
+  }
+  EXPECT_EQ(last(first).values()[(61 * 67 + 70) * 5 + 3], first.values()[8 * 61 * 67 + 70]);
+  EXPECT_EQ(to_vector<float>(channels_back(channels_last(first, 1), first.shape, 1)), to_vector<float>(first));
 }
 
 TEST(Ranges, EachMethodFindsWhatTheoryGivesForANormalDistribution) {

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 Row = dict[str, Any]
@@ -15,6 +16,8 @@ def own_run(run: str) -> str:
     """Tare's run that does the same job."""
     if run.startswith("polygraphy") or run == "compare":
         return "compare"
+    if run in ("occ-fp16", "fp16-no-data"):
+        return "fp16-no-data"
     if "fp16" in run:
         return "fp16"
     searches = run.endswith(("auto", "control", "sensitivity"))
@@ -45,6 +48,30 @@ def summary(run: str, rows: dict[tuple[str, str], Row]) -> list[str]:
     ]
 
 
+def goal(model: str, rows: dict[tuple[str, str], Row]) -> list[str]:
+    """Tare against the most accurate and the fastest peer that leave at most 5% of the work out of INT8."""
+    good = {run: row for (name, run), row in rows.items() if name == model and "sqnr_db" in row}
+    peers = [
+        row for run, row in good.items() if "version" in row and own_run(run) == "int8" and row["int8_share"] >= 0.95
+    ]
+    if not peers or not {"int8", "fast"} <= good.keys():
+        return []
+    best, fastest = max(peers, key=itemgetter("sqnr_db")), min(peers, key=itemgetter("cpu_seconds"))
+
+    def costs(own: Row, peer: Row) -> list[str]:
+        return [f"{own[key] / peer[key]:.2f}" for key in ("cpu_seconds", "megabytes")]
+
+    lead = f"{good['int8']['sqnr_db'] - best['sqnr_db']:+.1f}"
+    return [
+        model,
+        f"`{best['run']}`",
+        lead,
+        *costs(good["int8"], best),
+        f"`{fastest['run']}`",
+        *costs(good["fast"], fastest),
+    ]
+
+
 def detail(row: Row) -> list[str]:
     def cell(key: str, form: str) -> str:
         return format(row[key], form) if key in row else ""
@@ -55,11 +82,14 @@ def detail(row: Row) -> list[str]:
 
 
 def tables(given: list[Row]) -> str:
-    """Each run against Tare's, then the runs that failed, then every row."""
+    """Each run against Tare's, the goal on each model, the runs that failed, and every row."""
     rows = {(row["model"], row["run"]): row for row in given}
     costs = ["Seconds", "CPU seconds", "Peak MB", "Latency, ms"]
     heads = ["Run", "Models", "Against", "SQNR, dB", "Task", "INT8 share", "Time", "CPU time", "Memory", "Latency"]
     parts = [markdown(heads, [summary(run, rows) for run in dict.fromkeys(row["run"] for row in given)])]
+    if goals := [line for model in dict.fromkeys(row["model"] for row in given) if (line := goal(model, rows))]:
+        heads = ["Model", "Most accurate peer", "Lead, dB", "CPU time", "Memory", "Fastest peer", "`--fast`: CPU time"]
+        parts.append(markdown([*heads, "Memory"], goals))
     failed: dict[tuple[str, str], list[str]] = {}
     for row in rows.values():
         if "problem" in row:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import struct
 import subprocess
 import sys
@@ -178,6 +179,24 @@ def test_a_qat_export_with_casts_and_unfolded_batch_norm(compare, versions):
     assert result["layers"][0]["name"] == "third" and result["unexplained"] < 0.01
     assert {row["name"]: row["precision"] for row in result["layers"]} == dict.fromkeys(LAYERS, "int8")
     assert all(row["weights_db"] > 30 for row in result["layers"])
+
+
+@pytest.mark.parametrize("maker", ["peer", "peer alone", "--fast", "--target onnxruntime"])
+def test_spelled_out_arithmetic_is_paired_whoever_quantized_it(compare, tare, versions, tmp_path, maker):
+    body = """[first] c = Conv(x, w) a = Add(c, three) k = Clip(a, zero, six) m = Mul(c, k) h = Div(m, six)
+        g = Mul(h, gain) t = Add(g, shift) u = Mul(t, gain) v = Add(u, shift) [second] y = Conv(v, w)"""
+    numbers = {"three": 3, "zero": 0, "six": 6, "gain": 1.5, "shift": 0.25}
+    numbers["w"] = np.random.default_rng(0).normal(0, 2, (3, 3, 1, 1))
+    made = model("(float[1,3,12,12] x) => (float[1,3,12,12] y)", body, 17, **{k: f32(v) for k, v in numbers.items()})
+    source, other = tmp_path / "float.onnx", tmp_path / "other.onnx"
+    onnx.save(made, source)
+    if maker.startswith("peer"):
+        reader = SimpleNamespace(get_next=iter([*versions.feeds, None]).__next__)
+        ortq.quantize_static(source, other, reader, activation_type=ortq.QuantType.QUInt8)
+    else:
+        tare("quantize", source, "--data", versions.data, "-o", other, "--precision", "int8", *maker.split())
+    result = compare(*[source] * (maker != "peer alone"), other, "--output-kind", "other")
+    assert result["unexplained"] < 0.05 and result["outputs"][0]["sqnr_db"] > 20
 
 
 def test_a_discrete_output_is_judged_by_what_enters_it(compare, versions):
@@ -368,6 +387,25 @@ def test_the_badly_calibrated_public_model_saturates_at_its_logits(compare, shar
     path, data = shared / "corpus/models/qdq_mobilenetv2_perchannel.onnx", corpus_samples("cls_mobilenetv2")
     result = compare(path, "--samples", 8, data=f"image={data}")
     assert "the output 'class_logits' saturates" in result["diagnosis"][0]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("maker", ["ort-cpu-minmax", "tensorrt", "onnxruntime"])
+def test_rounding_explains_the_error_of_every_real_model(compare, tare, shared, corpus_samples, tmp_path, maker):
+    from corpus import entries
+
+    few, other = tmp_path / "few", tmp_path / "other.onnx"
+    for name, entry in entries().items():
+        shutil.rmtree(few, ignore_errors=True)
+        few.mkdir()
+        for path in sorted(corpus_samples(name).iterdir())[:4]:
+            shutil.copy(path, few)
+        if maker.startswith("ort"):
+            peers = [sys.executable, "-B", shared / "yardstick/peers.py"]
+            subprocess.run([*peers, maker, entry.model, few, other], check=True, capture_output=True)
+        else:
+            tare("quantize", entry.model, "--data", few, "-o", other, "--target", maker, "--precision", "int8")
+        assert compare(entry.model, other, "--samples", 1, data=few)["unexplained"] < 0.4, name
 
 
 def test_a_large_image_is_looked_into_by_windows(compare, tmp_path):

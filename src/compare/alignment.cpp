@@ -108,7 +108,8 @@ struct Charger {
   }
 };
 
-// Equalization shows in the weights of at least two layers, or in a Mul or Add that the float model lacks.
+// Equalization shows in the weights of at least two layers, or in a Mul, Add or batch norm that the float model
+// lacks.
 bool is_rescaled(const Model& reference, const Alignment& alignment) {
   const Model& model = alignment.folded;
   const Index index(model.graph);
@@ -117,7 +118,7 @@ bool is_rescaled(const Model& reference, const Alignment& alignment) {
     if (evidence >= 2) return;
     if (const auto pair = alignment.pairs.find(node.name); pair != alignment.pairs.end()) {
       evidence += differs_by_gains(reference, *pair->second, model, node) ? 1 : 0;
-    } else if (node.is_any({"Mul", "Add", "Sub"}) && model.constant(node, 1) != nullptr) {
+    } else if (node.is_any({"Mul", "Add", "Sub", "BatchNormalization"}) && model.constant(node, 1) != nullptr) {
       const Node* before = index.producer(node.inputs[0]);
       if (before == nullptr || !before->is("MatMul")) evidence += 2;  // else the bias of what was a Gemm
     }

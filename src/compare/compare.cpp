@@ -15,6 +15,7 @@
 #include "run/simulate.h"
 #include "table/table.h"
 #include "target/facts.h"
+#include "target/platform.h"
 
 namespace tare {
 namespace {
@@ -72,7 +73,11 @@ Subject open_reference(const Given& given, size_t count, const CompareOptions& o
   Samples samples{given.data, spread_order(count)};
   if (options.samples != 0 && options.samples < count) samples.fit.resize(options.samples);
   const Model plain = is_rounded(given.model) ? without_rounding(given.model, options.runtime) : given.model;
-  return open_subject(plain, given.path, std::move(samples), {.output_kinds = options.output_kinds}, options.runtime);
+  // Nodes pair only if both models spell their arithmetic alike, and no other tool shortens it.
+  const auto is_own = [](const Model& model) { return model.metadata.contains(target_key); };
+  const bool shortened = given.other && is_own(*given.other) && !is_own(given.model);
+  return open_subject(plain, given.path, std::move(samples),
+                      {.output_kinds = options.output_kinds, .shortened = shortened}, options.runtime);
 }
 
 void expect_same_inputs(const Model& model, const Model& other, const fs::path& path) {

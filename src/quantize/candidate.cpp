@@ -31,7 +31,7 @@ Model finish(const Bench& bench, Model model) {
   } else if (bench.uses_half()) {
     model = to_half(std::move(model), subject.survey, bench.fp32, bench.options.fp16_io);
   }
-  model.metadata["tare.target"] =
+  model.metadata[target_key] =
       std::array{"tensorrt", "tensorrt-8", "onnxruntime"}[static_cast<size_t>(bench.options.target)];
   model.graph.outputs.resize(subject.own_outputs);
   tidy(model);

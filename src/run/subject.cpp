@@ -151,9 +151,8 @@ std::optional<OutputKind> stated_kind(const SubjectOptions& options, const std::
   return {};
 }
 
-}  // namespace
-
-Model normalized(Model model, int opset, const Runtime& runtime) {
+Model normalized(Model model, const SubjectOptions& options, const Runtime& runtime) {
+  const int opset = options.opset;
   widen_half(model);
   drop_identities(model);
   if (model.opset < opset || (opset == 0 && model.opset < 19)) convert_opset(model, opset == 0 ? 19 : opset);
@@ -163,16 +162,18 @@ Model normalized(Model model, int opset, const Runtime& runtime) {
   drop_identities(model);
   merge_slices(model);
   fold_padding(model);
-  shorten_hard_swish(model);
+  if (options.shortened) shorten_hard_swish(model);
   fold_affine(model);
-  shorten_arithmetic(model);
+  if (options.shortened) shorten_arithmetic(model);
   tidy(model);
   return model;
 }
 
+}  // namespace
+
 Subject open_subject(const Model& original, const std::filesystem::path& path, Samples samples,
                      const SubjectOptions& options, const Runtime& runtime) {
-  Subject subject{.path = path, .model = normalized(original, options.opset, runtime), .samples = std::move(samples)};
+  Subject subject{.path = path, .model = normalized(original, options, runtime), .samples = std::move(samples)};
   subject.runtime = runtime;
   std::vector<Value>& outputs = subject.model.graph.outputs;
   subject.own_outputs = outputs.size();

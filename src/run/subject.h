@@ -29,12 +29,11 @@ struct SubjectOptions {
   int opset = 19;  // 0: the model's own, but at least 19
   size_t surveyed = 4;
   std::map<std::string, OutputKind> output_kinds;  // the empty name stands for all
+  bool shortened = true;                           // by the rewrites of model/shorten.h
 };
 
 // Converts the opset, widens FP16, and folds constants, identities and affine nodes. A model that cannot be lowered
 // to the opset keeps its own.
-Model normalized(Model model, int opset, const Runtime& runtime);
-
 Subject open_subject(const Model& original, const std::filesystem::path& path, Samples samples,
                      const SubjectOptions& options, const Runtime& runtime);
 

@@ -8,6 +8,9 @@
 
 namespace tare {
 
+// In the metadata of every model that `quantize` writes: its target.
+constexpr const char* target_key = "tare.target";
+
 // In a model's metadata: the nodes that must stay FP32 under --fp16, one a line. Present, even if empty, in every
 // model that is meant to be built with --fp16.
 constexpr const char* fp32_nodes_key = "tare.fp32_nodes";

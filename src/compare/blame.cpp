@@ -34,7 +34,7 @@ struct Blamer {
   const Clean& clean;
   Seeds seeds;  // with the views under the clean model's names
   Blame blame{std::vector<SourceBlame>(clean.sources.size())};
-  double unexplained = 0;     // the clean model's own loss
+  double unexplained = 0;     // the clean model's own part of the loss
   double weights_factor = 1;  // on the loss
 
   void add(size_t source, const ErrorTally& tally, const Sketch& sketch, double weight) {
@@ -53,14 +53,14 @@ struct Blamer {
 
   // Where the clean model keeps rounded weights, its own loss is theirs: the estimates only share that out. What
   // they are far too small for stays unexplained.
-  void share_out_weights(double own_loss) {
+  void share_out_weights(const Products& left) {
     const auto is_weights = [&](size_t i) { return clean.sources[i].kind == ErrorSource::Kind::weights; };
     double estimated = 1e-30;
     for (size_t i = 0; i < clean.sources.size(); ++i) estimated += is_weights(i) ? blame.sources[i].tally.rounding : 0;
-    weights_factor = std::min(own_loss / estimated, 4.0);
+    weights_factor = std::min(left.own / estimated, 4.0);
     for (size_t i = 0; i < clean.sources.size(); ++i)
       blame.sources[i].tally.rounding *= is_weights(i) ? weights_factor : 1;
-    unexplained = own_loss - weights_factor * estimated;
+    unexplained = std::max(left.part() - weights_factor * estimated, 0.0);
   }
 
   // Gradients cannot see an overflow. The first is put ahead of all else, for a real run to judge; later ones are
@@ -106,7 +106,7 @@ struct Blamer {
   }
 
   void take(const Confirmed& confirmed) {
-    if (!clean.rounded_weights) unexplained = confirmed.own_loss;
+    if (!clean.rounded_weights) unexplained = confirmed.clean.part();
     for (const auto& [name, sums] : confirmed.nodes)
       blame.nodes[name] = {.alone = sums.own, .part = sums.part(), .confirmed = true};
   }
@@ -165,7 +165,7 @@ void confirm(std::span<Blamer> blamers, Confirmer confirmer) {
   for (const Blamer& blamer : blamers) confirmer.found.push_back({blamer.seeds.views});
   if (clean.rounded_weights) confirmer.run({}, {}, 1);
   for (const auto [blamer, found] : std::views::zip(blamers, confirmer.found)) {
-    if (clean.rounded_weights) blamer.share_out_weights(found.own_loss);
+    if (clean.rounded_weights) blamer.share_out_weights(found.clean);
     blamer.sum_by_node();
   }
   for (int round = 0; round < most_rounds; ++round) {

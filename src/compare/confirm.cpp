@@ -81,6 +81,10 @@ Picks pick_samples(const Subject& subject, std::span<const double> losses, size_
   return picks;
 }
 
+void Products::add(const Products& other, double weight) {
+  for (const auto sum : {&Products::own, &Products::shared, &Products::whole}) this->*sum += weight * other.*sum;
+}
+
 // The smaller e is beside E, the more of e.E is chance, and the better e.e tells its part.
 double Products::part() const {
   const double trust = std::min(2 * own / (whole + 1e-30), 1.0);
@@ -119,11 +123,9 @@ void Confirmer::run(const Names& nodes, const std::vector<size_t>& sources, floa
         }
         return [&, products, weight = picks.weights[place] / cropped.part] {
           for (const auto [by, losses, list] : std::views::zip(found, basis.losses, products)) {
-            by.own_loss += first ? weight * losses.left : 0;
-            for (const auto [node, own] : std::views::zip(nodes, list)) {
-              for (const auto sum : {&Products::own, &Products::shared, &Products::whole})
-                by.nodes[node].*sum += weight * own.*sum;
-            }
+            if (first)
+              by.clean.add({losses.left, (losses.left + losses.whole - losses.undone) / 2, losses.whole}, weight);
+            for (const auto [node, own] : std::views::zip(nodes, list)) by.nodes[node].add(own, weight);
           }
         };
       });

@@ -21,13 +21,14 @@ Picks pick_samples(const Subject& subject, std::span<const double> losses, size_
 struct Products {
   double own = 0, shared = 0, whole = 0;  // e.e, e.E and E.E
 
+  void add(const Products& other, double weight);
   double part() const;  // in the whole loss
 };
 
 // What the runs showed through one set of views. These have the clean model's names.
 struct Confirmed {
   std::vector<OutputView> views;
-  double own_loss = 0;  // of the clean model
+  Products clean;  // of the clean model's own error, such as biases that were moved to cancel the rounding
   std::map<std::string, Products> nodes;
 };
 

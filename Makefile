@@ -60,8 +60,8 @@ fuzz: build-asan/build.ninja
 
 sanitize: sanitize-asan sanitize-tsan
 
-# The Python module and the packages are left out: they need the ordinary build.
-TESTS_asan ?= --ignore tests/test_python.py --ignore tests/test_docs.py --ignore tests/test_packages.py
+# The Python module, the packages and the benchmark are left out: they need the ordinary build.
+TESTS_asan ?= $(foreach name,python docs packages bench,--ignore tests/test_$(name).py)
 TESTS_tsan ?= tests/test_random_graphs.py tests/test_quantize.py tests/test_calibrate.py tests/test_compare.py
 sanitize-asan sanitize-tsan: sanitize-%: build-%/build.ninja
 	cmake --build build-$* -j $(JOBS) --target tare_cli tare_tests

@@ -137,6 +137,20 @@ def test_a_plan_may_name_a_node_that_normalizing_merges(quantize, tmp_path):
     assert result["outputs"][0]["sqnr_db"] > 30
 
 
+def test_layers_that_share_a_weight_round_it_well_for_unlike_inputs(quantize, tmp_path):
+    body = "far = Add(x, k) a = Conv(x, w, bias) b = Conv(far, w, bias)"
+    text = f"(float[1,32,8,8] x) => (float[1,32,8,8] a, float[1,32,8,8] b) {{ {body} }}"
+    random = np.random.default_rng(0)
+    weights = {"k": random.normal(0, 50, (32, 1, 1)), "w": random.laplace(0, 1, (32, 32, 1, 1)), "bias": np.ones(32)}
+    save(tmp_path / "m.onnx", text, **{name: value.astype("f") for name, value in weights.items()})
+    alike = random.normal(size=(20, 1, 8, 8)) + random.normal(0, 0.05, (20, 32, 8, 8))
+    np.save(tmp_path / "x.npy", alike.astype("f"))
+    result = quantize(
+        tmp_path / "m.onnx", "--data", tmp_path / "x.npy", "--precision", "int8", "--output-kind", "other"
+    )
+    assert {repair["name"]: repair["gain_db"] for repair in result["repairs"]}["weight rounding"] > 3
+
+
 def test_keep_float_exempts_a_layer(quantize, chain):
     result = quantize(*chain, "--precision", "int8", "--fast", "--keep-float", "c")
     assert precisions(result)["c"] == "fp16" and result["outputs"][0]["sqnr_db"] > 25

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.28)
+cmake_minimum_required(VERSION 4.4)
 
 # Under pip, the libraries and the compiler are those of the conda environment that its Python comes from.
 if(SKBUILD)
@@ -9,6 +9,9 @@ if(SKBUILD)
 endif()
 
 project(tare VERSION 0.1.0 LANGUAGES CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "Tare needs GCC 16, and this is ${CMAKE_CXX_COMPILER_VERSION}. Run `make clean build`.")
+endif()
 
 option(TARE_TESTS "Build the tests" ON)
 option(TARE_PYTHON "Build the Python module" ON)

@@ -3,21 +3,20 @@ channels:
   - nodefaults
 dependencies:
   # Build
-  - cxx-compiler=2.0.0
-  - gxx=15.3.0
+  - gxx=16.2.0
   - sysroot_linux-64=2.28 # the oldest glibc that the packages run on
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
   # Libraries
-  - onnxruntime-cpp=1.24.2=*cpu
+  - onnxruntime-cpp=1.24.2=*cpu # later ones are built only with CUDA
   - libonnx=1.22.0
   - libprotobuf=7.35.1
   - libopencv=5.0.0
   - libhwy=1.4.0
   - openblas=0.3.34
   - libzip=1.12.1
-  - libdeflate=1.25
+  - libdeflate=1.25 # the last that OpenCV allows
   - cli11=2.7.2
   - nlohmann_json=3.12.0
   - flatbuffers=25.12.19
@@ -30,9 +29,9 @@ dependencies:
   - patchelf=0.19.2
   # Tests and linters
   - gtest=1.18.0
-  - python=3.11
+  - python=3.11 # the one that `make wheel` builds for
   - pip=26.2.1
-  - numpy=2.4.6
+  - numpy=2.4.6 # the last for that Python
   - onnx=1.22.0
   - onnxruntime=1.26.0=*cpu
   - pillow=12.3.0

@@ -13,7 +13,7 @@ import onnx
 import onnxruntime
 import pytest
 import rule_cases as rules
-from conftest import ROOT
+from conftest import TARE
 from rule_cases import ROWS, f32, i64, model
 
 STAND_IN = """
@@ -186,7 +186,7 @@ def test_failed_build_is_explained_and_keeps_the_old_engine(build, trtexec, tmp_
 
 def test_interrupt_ends_the_program_and_leaves_nothing(trtexec, tmp_path):
     onnx.save(FLOAT, tmp_path / "m.onnx")
-    running = subprocess.Popen([ROOT / "build/tare", "build", "m.onnx", *trtexec(110100), "--", "--hang"], cwd=tmp_path)
+    running = subprocess.Popen([TARE, "build", "m.onnx", *trtexec(110100), "--", "--hang"], cwd=tmp_path)
     while not (tmp_path / "pid").exists() and running.poll() is None:
         time.sleep(0.02)
     running.send_signal(signal.SIGTERM)

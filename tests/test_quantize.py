@@ -12,7 +12,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
-from conftest import ROOT
+from conftest import ROOT, TARE
 from onnx import numpy_helper
 
 EXAMPLE = ROOT / "examples/upscaler"
@@ -261,7 +261,7 @@ def test_a_terminal_shows_progress_and_ctrl_c_leaves_nothing(tmp_path):
     terminal, attached = os.openpty()
     (tmp_path / "list.txt").write_text(f"{EXAMPLE}/images/00.png\n" * 20_000)
     words = ("quantize", UPSCALER[0], "--data", "list.txt", "--samples", "all", "-o", "out.onnx")
-    process = subprocess.Popen([ROOT / "build/tare", *words], stderr=attached, cwd=tmp_path)
+    process = subprocess.Popen([TARE, *words], stderr=attached, cwd=tmp_path)
     os.close(attached)
     shown = b""
     while b"calibrating" not in shown:

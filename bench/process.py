@@ -50,6 +50,6 @@ def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, l
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
         "megabytes": usage.ru_maxrss // 1024,
     }
-    if process.returncode == -signal.SIGKILL and max(row["cpu_seconds"], seconds / 20) >= 0.99 * limit:
+    if process.returncode == -signal.SIGKILL and max(row["cpu_seconds"], seconds / 20) >= 0.95 * limit:
         row |= {"limit": limit, "problem": f"not done after {limit} CPU seconds"}
     return row

@@ -15,14 +15,15 @@ namespace {
 struct PixelLimit : cv::MatAllocator {
   const cv::MatAllocator& standard = *cv::Mat::getStdAllocator();
   mutable bool passed = false;
+  mutable cv::UMatData nothing{&standard};  // Mat never frees what it has given up on
 
   cv::UMatData* allocate(int rank, const int* sizes, int type, void* data, size_t* steps, cv::AccessFlag access,
                          cv::UMatUsageFlags usage) const override {
     passed |= rank == 2 && int64_t{sizes[0]} * sizes[1] > max_image_pixels;
-    cv::UMatData* untouched = standard.allocate(rank, sizes, type, data, steps, access, usage);
+    if (!passed) return standard.allocate(rank, sizes, type, data, steps, access, usage);
     // Mat answers an exception by allocating elsewhere, but gives up on a wrong step.
-    if (passed) steps[rank - 1] = 0;
-    return untouched;
+    steps[rank - 1] = 0;
+    return &nothing;
   }
   bool allocate(cv::UMatData* data, cv::AccessFlag access, cv::UMatUsageFlags usage) const override {
     return standard.allocate(data, access, usage);

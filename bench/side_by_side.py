@@ -37,7 +37,7 @@ OWN = {
     "auto": "",
     "share": "--int8-share 0.9",
     "fp16": "--precision fp16",
-    "fp16-no-data": "--precision fp16",
+    "fp16-fast": "--fast --precision fp16",
     "cpu-int8": "--target onnxruntime --precision int8",
     "cpu-auto": "--target onnxruntime",
 }
@@ -92,8 +92,7 @@ class Bench:
 
     def command(self, run: str, subject: Subject, output: Path) -> list[str | Path]:
         if run in OWN:
-            data: list[str | Path] = [] if run.endswith("no-data") else ["--data", subject.samples]
-            return [TARE, "quantize", subject.model, *data, "-o", output, *OWN[run].split()]
+            return [TARE, "quantize", subject.model, "--data", subject.samples, "-o", output, *OWN[run].split()]
         if run in COMPARING:
             return self.comparing(run, subject, output.parent)
         script = YARDSTICK / "peers.py" if run in IN_YARDSTICK else BENCH / "peer_runs.py"

@@ -16,8 +16,8 @@ def own_run(run: str) -> str:
     """Tare's run that does the same job."""
     if run.startswith("polygraphy") or run == "compare":
         return "compare"
-    if run in ("occ-fp16", "fp16-no-data"):
-        return "fp16-no-data"
+    if run in ("occ-fp16", "fp16-fast"):
+        return "fp16-fast"
     if "fp16" in run:
         return "fp16"
     searches = run.endswith(("auto", "control", "sensitivity"))

@@ -174,6 +174,21 @@ def test_onnxruntime_gets_integer_kernels_only_where_they_are_faster(quantize, t
     assert fused.count("QLinearConv") == list(precisions(result).values()).count("int8")
 
 
+@pytest.mark.parametrize("rows", ["16", "n"])
+def test_a_product_with_a_bias_gets_an_integer_kernel_before_a_float_node(quantize, tmp_path, rows):
+    text = f"(float[1,{rows},64] x) => (float[1,{rows},64] y) {{ p = MatMul(x, w) s = Add(bias, p) y = Tanh(s) }}"
+    random = np.random.default_rng(0)
+    save(tmp_path / "m.onnx", text, w=random.normal(0, 0.1, (64, 64)).astype("f"), bias=random.random(64, "f"))
+    np.save(tmp_path / "x.npy", random.normal(size=(8, 16, 64)).astype("f"))
+    words = ("--data", tmp_path / "x.npy", "--target", "onnxruntime", "--precision", "int8")
+    assert quantize(tmp_path / "m.onnx", *words)["outputs"][0]["sqnr_db"] > 30
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "fused.onnx"), 3
+    onnxruntime.InferenceSession(tmp_path / "out.onnx", options)
+    fused = {node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node}
+    assert fused & {"QGemm", "MatMulIntegerToFloat"} and not fused & {"Gemm", "MatMul"}
+
+
 @pytest.mark.parametrize("target", ["tensorrt", "tensorrt-8", "onnxruntime"])
 def test_what_enters_a_non_max_suppression_is_measured_and_stays_float(quantize, tmp_path, target):
     text = """(float[1,16,8,8] x) => (int64[n,3] y) <int64[3] four = {1,64,4}, int64[3] two = {1,2,64},

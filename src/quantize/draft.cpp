@@ -98,7 +98,8 @@ void round_draft(const Evidence& evidence, Draft& draft, bool compensate) {
           draft.input_steps[i],
           draft.equalized.inputs[i],
           compensate && evidence.of_layers[i].gram ? &evidence.grams[*evidence.of_layers[i].gram] : nullptr};
-      if (layer.biased == layer.node) job.bias = copy.bias(layer);
+      if (layer.biased == layer.node || (layer.biased != nullptr && evidence.target == Target::onnxruntime))
+        job.bias = copy.bias(layer);
 
       draft.bias_changes[i] = std::move(draft.factors[i][input].emplace(round_weights(job)).bias_change);
     }

@@ -60,6 +60,7 @@ void emit_factor(Emitter& e, const Layer& layer, const Rounded& rounded) {
   });
 }
 
+// ONNX Runtime makes a Gemm of a MatMul and its Add, and runs that in float unless the bias is an integer too.
 void emit_integer_bias(Emitter& e, const Layer& layer, std::vector<float> scales, float input_step) {
   std::vector<int32_t> levels;
   for (const auto& [value, scale] : std::views::zip(e.rewriter.bias(layer), scales)) {
@@ -70,7 +71,7 @@ void emit_integer_bias(Emitter& e, const Layer& layer, std::vector<float> scales
     const std::string integers = e.editor.constant(name + "_int32", make_tensor({std::ssize(levels)}, levels));
     return e.add(nodes, false, name, integers, e.scaling(name, scales, DType::i32, 0, 0));
   });
-  e.replace(layer.node, 2);
+  e.replace(layer.biased, layer.bias_input);
 }
 
 void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draft) {
@@ -97,7 +98,8 @@ void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draf
       if (!same) emit_factor(e, layer, rounded);
       e.maker_of[{layer.node->name, input}] = same ? maker : e.makers.size() - 1;
     }
-    if (draft.int8[i] && e.target == Target::onnxruntime && e.rewriter[layer.node].has_input(2))
+    if (draft.int8[i] && e.target == Target::onnxruntime && layer.biased != nullptr && layer.per_channel &&
+        e.rewriter[layer.biased].has_input(layer.bias_input))
       emit_integer_bias(e, layer, draft.factors[i][1]->scales, draft.input_steps[i]);
   }
 }

@@ -30,10 +30,12 @@ std::vector<float> match_means(const Tensor& value, const Shape& channels, const
                                const Transform& transform) {
   const std::span<float> result = hook_result(value.shape);
   if (result.empty()) return {};
-  const std::vector<float> own = weighted_means(value, channels, means.saliency);
-  std::vector<float> shifts(element_count(channels));
-  for (size_t c = 0; c < own.size(); ++c) {
-    const float shift = transform.gain[c] * (means.values[c] - transform.offset[c]) - own[c];
+  std::vector<float> shifts(element_count(channels)), knees;
+  for (const auto [gain, offset] : std::views::zip(transform.gain, transform.offset)) knees.push_back(-gain * offset);
+  const Response own = response_of(value, channels, means.saliency, means.leak, knees);
+  constexpr float least_slope = 0.2;  // a channel that is seldom active says little
+  for (size_t c = 0; c < own.mean.size(); ++c) {
+    const float shift = (transform.gain[c] * means.values[c] - own.mean[c]) / std::max(own.slope[c], least_slope);
     shifts[c] = std::isfinite(shift) ? shift : 0;
   }
   for_each_block(value.shape, channels, [&](const Block& block) {

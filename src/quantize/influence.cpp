@@ -11,9 +11,10 @@ namespace tare {
 namespace {
 
 using Floats = std::vector<float>;
-// For a site, the six sums of `add_gradient_moments` and the squares of the four of `add_trial_errors`. For a layer:
-// squared gradients, and their squared sum.
-using Sums = std::array<Floats, 10>;
+// For a site, the sums of `add_gradient_moments` and the squares of those of `add_trial_errors`. A layer has only the
+// first two: squared gradients, and their squared sum.
+enum Sum : uint8_t { all, nonzero, up, up_weight, down, down_weight, fine, coarse, high, low, sum_count };
+using Sums = std::array<Floats, sum_count>;
 
 // A watched tensor: a site's input for one reader or all, or a layer's result.
 struct Watched {
@@ -23,7 +24,7 @@ struct Watched {
   std::set<size_t> multipliers;  // the layers that want patches of it
   Floats centre, up, down;
   TrialGrids trial;
-  std::array<std::vector<double>, 10> totals;
+  std::array<std::vector<double>, sum_count> totals;
 };
 
 struct Watchlist {
@@ -81,10 +82,10 @@ Sums site_sums(const Watched& watched, const Tensor& value, const Tensor& gradie
   const float *x = value.values().data(), *g = gradient.values().data();
   const auto at = [&](size_t k) { return sums[k].data(); };
   for_each_block(value.shape, watched.channels, [&](const Block& block) {
-    add_gradient_moments(x, g, scales, block, {at(0), at(1), at(2), at(3), at(4), at(5)});
-    add_trial_errors(x, g, watched.trial, stretch, block, {at(6), at(7), at(8), at(9)});
+    add_gradient_moments(x, g, scales, block, {at(all), at(nonzero), at(up), at(up_weight), at(down), at(down_weight)});
+    add_trial_errors(x, g, watched.trial, stretch, block, {at(fine), at(coarse), at(high), at(low)});
   });
-  for (size_t k = 6; k < sums.size(); ++k) {
+  for (size_t k = fine; k < sums.size(); ++k) {
     for (float& sum : sums[k]) sum *= sum;
   }
   return sums;
@@ -112,7 +113,9 @@ void look_at(Evidence& evidence, const Watchlist& list, size_t id, size_t place,
   if (watched.layer) {
     Means& means = evidence.of_layers[*watched.layer].means[place];
     means.saliency = saliency_of(gradient, watched.channels);
-    means.values = weighted_means(value, watched.channels, means.saliency);
+    means.leak = leak_of(value, gradient);
+    const Floats knees(element_count(watched.channels));
+    means.values = response_of(value, watched.channels, means.saliency, means.leak, knees).mean;
   }
   for (const size_t i : watched.multipliers) {
     const Layer& layer = evidence.layers[i];
@@ -136,15 +139,15 @@ void record(Evidence& evidence, Watchlist& list, const Findings& found) {
 Influence influence_of(const Watched& watched, double runs) {
   const auto& totals = watched.totals;
   Influence result;
-  for (size_t c = 0; c < totals[0].size(); ++c) {
-    result.all.push_back(totals[0][c] / runs);
-    result.nonzero.push_back(totals[1][c] / runs);
-    result.up.push_back(totals[2][c] / (totals[3][c] + 1e-6));
-    result.down.push_back(totals[4][c] / (totals[5][c] + 1e-6));
-    result.fine.push_back(totals[6][c] / runs);
-    result.coarse.push_back(totals[7][c] / runs);
-    result.high.push_back(totals[8][c] / runs);
-    result.low.push_back(totals[9][c] / runs);
+  for (size_t c = 0; c < totals[all].size(); ++c) {
+    result.all.push_back(totals[all][c] / runs);
+    result.nonzero.push_back(totals[nonzero][c] / runs);
+    result.up.push_back(totals[up][c] / (totals[up_weight][c] + 1e-6));
+    result.down.push_back(totals[down][c] / (totals[down_weight][c] + 1e-6));
+    result.fine.push_back(totals[fine][c] / runs);
+    result.coarse.push_back(totals[coarse][c] / runs);
+    result.high.push_back(totals[high][c] / runs);
+    result.low.push_back(totals[low][c] / runs);
   }
   return result;
 }

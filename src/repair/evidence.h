@@ -30,6 +30,7 @@ struct Influence {
 
 struct Means {
   Saliency saliency;
+  float leak = 1;
   std::vector<float> values;  // for each output channel
 };
 

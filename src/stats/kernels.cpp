@@ -91,6 +91,23 @@ struct Differences {
   }
 };
 
+struct Sides {
+  static constexpr size_t count = 3, extremes = 0;
+  const float *values, *weights, *knees;
+  Block block;
+
+  template <bool Across, class D>
+  HWY_INLINE void add(D d, size_t at, size_t channel, hn::Vec<D>* sums) const {
+    const size_t within = at - block.offset;
+    const auto weight = Across ? hn::Set(d, weights[within / block.length])
+                               : hn::LoadU(d, weights + (within - (channel - block.first_channel) * block.length));
+    const auto x = hn::Sub(hn::LoadU(d, values + at), for_channel<Across>(d, knees + channel));
+    sums[0] = hn::MulAdd(hn::ZeroIfNegative(x), weight, sums[0]);
+    sums[1] = hn::MulAdd(hn::ZeroIfNegative(hn::Neg(x)), weight, sums[1]);
+    sums[2] = hn::Add(sums[2], hn::IfThenElseZero(hn::Gt(x, hn::Zero(d)), weight));
+  }
+};
+
 struct StorageErrors {
   static constexpr size_t count = 7, extremes = 2;
   const float *values, *stored, *gradient;
@@ -185,6 +202,10 @@ void add_pair_moments(const float* x, const float* y, const Block& block, float*
   sweep(Differences{x, y}, block, into);
 }
 
+void add_sides(const float* values, const float* weights, const float* knees, const Block& block, float* const* into) {
+  sweep(Sides{values, weights, knees, block}, block, into);
+}
+
 void add_storage_errors(const float* values, const float* stored, const float* gradient, size_t size,
                         const Storage& storage, float* const* into) {
   sweep(StorageErrors{values, stored, gradient, storage}, {.rows = 1, .length = size}, into);
@@ -246,6 +267,7 @@ HWY_EXPORT(add_moments);
 HWY_EXPORT(add_gradient_moments);
 HWY_EXPORT(add_trial_errors);
 HWY_EXPORT(add_pair_moments);
+HWY_EXPORT(add_sides);
 HWY_EXPORT(add_storage_errors);
 HWY_EXPORT(copy_outside);
 HWY_EXPORT(snap);
@@ -268,6 +290,11 @@ void add_trial_errors(const float* values, const float* gradient, const TrialGri
 
 void add_pair_moments(const float* x, const float* y, const Block& block, const std::array<float*, 8>& into) {
   HWY_DYNAMIC_DISPATCH(add_pair_moments)(x, y, block, into.data());
+}
+
+void add_sides(const float* values, const float* weights, const float* knees, const Block& block,
+               const std::array<float*, 3>& into) {
+  HWY_DYNAMIC_DISPATCH(add_sides)(values, weights, knees, block, into.data());
 }
 
 void add_storage_errors(const float* values, const float* stored, const float* gradient, size_t size,

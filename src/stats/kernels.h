@@ -37,6 +37,11 @@ void add_trial_errors(const float* values, const float* gradient, const TrialGri
 // Adds for each channel the four moments of y - x, and then the sum and the sum of squares of x and of y.
 void add_pair_moments(const float* x, const float* y, const Block& block, const std::array<float*, 8>& into);
 
+// Adds for each channel how far its values lie above its knee, how far below, and how many above. `weights` has one
+// factor for each of the block's positions.
+void add_sides(const float* values, const float* weights, const float* knees, const Block& block,
+               const std::array<float*, 3>& into);
+
 // A value is meant to be clamped to floor and ceiling, and its error is what was stored less that. One larger than
 // `limit` is clipping, unless it lets a value through the ceiling. What is not finite counts as 0 in the sums.
 struct Storage {

@@ -31,17 +31,35 @@ Saliency saliency_of(const Tensor& gradient, const Shape& channels) {
   return saliency;
 }
 
-std::vector<float> weighted_means(const Tensor& tensor, const Shape& channels, const Saliency& saliency) {
-  std::vector<float> means(element_count(channels));
-  if (saliency.size() * means.size() != tensor.size()) return {};
+float leak_of(const Tensor& value, const Tensor& gradient) {
+  std::array<double, 2> sizes{}, counts{};
+  const auto x = value.values(), g = gradient.values();
+  constexpr size_t stride = 37;  // a prime, so that it meets every channel and column
+  for (size_t i = 0; i < x.size(); i += stride) {
+    sizes[x[i] > 0] += g[i] * g[i];
+    ++counts[x[i] > 0];
+  }
+  const double ratio = sizes[0] * counts[1] / (sizes[1] * counts[0]);
+  return ratio < 1 ? ratio : 1;
+}
+
+Response response_of(const Tensor& tensor, const Shape& channels, const Saliency& saliency, float leak,
+                     std::span<const float> knees) {
+  const size_t count = element_count(channels);
+  if (saliency.size() * count != tensor.size()) return {};
   const std::vector<float> weights(saliency.begin(), saliency.end());
-  const float scale = 1 / std::reduce(weights.begin(), weights.end(), 0.0);
+  std::vector<float> above(count), below(count), active(count);
   for_each_block(tensor.shape, channels, [&](const Block& block) {
-    cblas_sgemv(CblasRowMajor, block.across ? CblasTrans : CblasNoTrans, block.rows, block.length, scale,
-                &tensor.values()[block.offset], block.length, &weights[block.offset / means.size()], 1, 1, means.data(),
-                1);
+    add_sides(tensor.values().data(), &weights[block.offset / count], knees.data(), block,
+              {above.data(), below.data(), active.data()});
   });
-  return means;
+  const double total = std::reduce(weights.begin(), weights.end(), 0.0);
+  Response response;
+  for (size_t c = 0; c < count; ++c) {
+    response.mean.push_back((above[c] - leak * below[c]) / total);
+    response.slope.push_back(std::lerp(leak, 1, active[c] / total));
+  }
+  return response;
 }
 
 }  // namespace tare

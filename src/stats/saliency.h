@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "tare/tensor.h"
@@ -15,7 +16,16 @@ using Saliency = std::vector<uint8_t>;
 // `channels` varies along one axis.
 Saliency saliency_of(const Tensor& gradient, const Shape& channels);
 
-// For each channel. Empty if the tensor has other positions than the saliency.
-std::vector<float> weighted_means(const Tensor& tensor, const Shape& channels, const Saliency& saliency);
+// The squared gradient where the value is negative, against that where it is positive, and at most 1. It is 0 before a
+// ReLU, and about 1 where no such function follows.
+float leak_of(const Tensor& value, const Tensor& gradient);
+
+// For each channel: the mean of x - knee, with its negative values times `leak`, and how that grows with a shift of x.
+struct Response {
+  std::vector<float> mean, slope;
+};
+// Empty if the tensor has other positions than the saliency.
+Response response_of(const Tensor& tensor, const Shape& channels, const Saliency& saliency, float leak,
+                     std::span<const float> knees);
 
 }  // namespace tare

@@ -204,6 +204,21 @@ TEST(BiasCorrection, UndoesTheShiftOfAClippedInput) {
   EXPECT_GT(job.db(emit(job.evidence, draft)), before + 6);
 }
 
+// Most values lie below each ReLU's knee. Restoring their plain mean would push the few that pass further off.
+TEST(BiasCorrection, RestoresWhatPassesARelu) {
+  Net net;
+  const std::string bias = net.weight({32}, 0.1F, -3.5F);
+  const std::string sum = net.op("Conv", {net.input({1, 32, 16, 16}), net.weight({32, 32, 1, 1}, 0.3F, -0.1F), bias});
+  net.output(net.op("Relu", {sum}));
+  const Job job(net, Target::tensorrt);
+  Draft draft = plain_draft(job.evidence, job.all, Method::minmax);
+  round_draft(job.evidence, draft, false);
+  for (float& scale : draft.factors[0][1]->scales) scale *= 0.9F;
+  const double before = job.db(emit(job.evidence, draft));
+  correct_biases(job.evidence, draft);
+  EXPECT_GT(job.db(emit(job.evidence, draft)), before + 3);
+}
+
 TEST(Sensitivity, RanksLayersAsQuantizingEachAloneDoes) {
   Net net;
   std::string x = net.input({1, 8, 6, 6});

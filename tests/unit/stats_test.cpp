@@ -7,6 +7,7 @@
 #include "stats/error_measure.h"
 #include "stats/ranges.h"
 #include "stats/rows.h"
+#include "stats/saliency.h"
 
 namespace tare {
 namespace {
@@ -117,6 +118,30 @@ TEST(Kernels, TrialErrorsMatchANaiveLoop) {
       }
       for (size_t k = 0; k < 4; ++k)
         EXPECT_LT(relative_error(make_tensor(channels, want[k]), make_tensor(channels, got[k])), 1e-5);
+    }
+  });
+}
+
+TEST(Kernels, ResponseMatchesANaiveLoop) {
+  on_every_instruction_set([] {
+    for (const auto& [shape, channels] :
+         std::vector<std::pair<Shape, Shape>>{layouts[0], layouts[1], layouts[4], layouts[5]}) {
+      Net net;
+      const Tensor x = net.noise(shape), knees = net.noise(channels);
+      Saliency saliency(x.size() / knees.size());
+      for (uint8_t& weight : saliency) weight = net.random() % 255 + 1;
+      const double total = std::accumulate(saliency.begin(), saliency.end(), 0.0);
+      std::vector<float> mean(knees.size()), slope(knees.size());
+      std::vector<size_t> positions(knees.size());
+      for (const auto [i, c] : std::views::enumerate(broadcast_indices(channels, shape))) {
+        const float away = x.values()[i] - knees.values()[c];
+        const double weight = saliency[positions[c]++] / total * (away > 0 ? 1 : 0.25);
+        mean[c] += weight * away;
+        slope[c] += weight;
+      }
+      const Response got = response_of(x, channels, saliency, 0.25, knees.values());
+      EXPECT_LT(relative_error(make_tensor(channels, mean), make_tensor(channels, got.mean)), 1e-5);
+      EXPECT_LT(relative_error(make_tensor(channels, slope), make_tensor(channels, got.slope)), 1e-5);
     }
   });
 }

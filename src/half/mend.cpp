@@ -134,7 +134,7 @@ void mend_half(const Subject& subject, Fp32Nodes& fp32, double goal_db, size_t s
     const double db = std::ranges::min(score.outputs, {}, &Fidelity::sqnr_db).sqnr_db;
     if (db >= goal_db) return;
     if (db > not_finite_db || !keep_failure(trial, half, fp32)) {
-      if (harms.empty()) harms = measure_half_harm(trial, first_of(trial.samples.held, traced_samples));
+      if (harms.empty()) harms = measure_half_harm(trial, first_of(score.worst_first, traced_samples));
       // The estimate is rough, so aim a little further, but let a real run confirm each 6 dB.
       if (!keep_worst(trial, harms, std::max(0.25, 0.75 * std::pow(10, (db - goal_db) / 10)), fp32)) return;
     }

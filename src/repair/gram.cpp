@@ -3,12 +3,15 @@
 #include <cblas.h>
 
 #include <algorithm>
+#include <memory>
 #include <random>
 
 namespace tare {
 namespace {
 
 constexpr int64_t widest_part = 1152;
+
+size_t triangle(size_t rows) { return rows * (rows + 1) / 2; }
 
 // Where a kernel lies on its input. A matrix product has no axes here, and one tap.
 struct Sweep {
@@ -73,7 +76,7 @@ Gram empty_gram(const WeightLayout& layout) {
   for (int64_t group = 0; group < layout.groups; ++group) {
     for (int64_t i = 0; i < count; ++i) {
       const size_t first = i * layout.row_size() / count, size = (i + 1) * layout.row_size() / count - first;
-      gram.parts.push_back({group * layout.row_size() + first, size, std::vector<float>(size * size)});
+      gram.parts.push_back({group * layout.row_size() + first, size, std::vector<float>(triangle(size))});
     }
   }
   return gram;
@@ -109,7 +112,8 @@ std::vector<float> draw_patches(const Layer& layer, const Shape& weight, const T
 
 void Gram::add(std::span<const float> patches) {
   waiting.append_range(patches);
-  if (waiting.size() >= 128 * width) flush();
+  // Only a large block needs many rows at once to be multiplied at full speed.
+  if (waiting.size() >= std::clamp<size_t>(parts[0].size / 4, 32, 128) * width) flush();
 }
 
 void Gram::flush() {
@@ -126,15 +130,20 @@ void Gram::flush() {
     for (size_t j = 0; j < width; ++j) sums[j] += waiting[i + j] -= pivot[j];
   }
   for (Part& part : parts) {
-    cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, part.size, count, 1, &waiting[part.first], width, 1,
-                part.products.data(), part.size);
+    const auto square = std::make_unique_for_overwrite<float[]>(part.size * part.size);
+    cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, part.size, count, 1, &waiting[part.first], width, 0,
+                square.get(), part.size);
+    for (size_t i = 0; i < part.size; ++i) {
+      float* row = &part.products[triangle(i)];
+      std::transform(row, row + i + 1, &square[i * part.size], row, std::plus{});
+    }
   }
   rows += count;
-  waiting = {};
+  waiting = std::vector<float>();  // frees it, unlike `clear`
 }
 
 float Gram::covariance(const Part& part, size_t i, size_t j) const {
-  const double product = part.products[std::max(i, j) * part.size + std::min(i, j)];
+  const double product = part.products[triangle(std::max(i, j)) + std::min(i, j)];
   return static_cast<float>((product - sums[part.first + i] * sums[part.first + j] / rows) / rows);
 }
 

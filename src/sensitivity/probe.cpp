@@ -1,5 +1,7 @@
 #include "sensitivity/probe.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <stdexcept>
 
@@ -73,6 +75,8 @@ Probe::Probe(const Model& model, const Survey& survey, const Names& outputs, con
   }
   state_ = std::make_shared<State>(outputs.size(), std::move(tape.kernels), Session(both, runtime, Kernels::backward),
                                    std::move(nudger));
+  // The runs are the peak of a whole job, and their threads cannot reuse what other threads have freed.
+  malloc_trim(0);
 }
 
 void Probe::run(const Sample& sample, const Seed& seed, const See& see) const {

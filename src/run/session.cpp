@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <mutex>
 #include <ranges>
 #include <set>
@@ -121,13 +122,13 @@ bool shares_weights(const Model& model, const Runtime& runtime, Kernels kernels)
 }
 
 // Makes inputs of the weights, which are then read in place, and returns them.
-Sample weights_to_inputs(Model& model, const Index& index) {
+Sample weights_to_inputs(Model& model) {
+  const Index index(model.graph);
   constexpr size_t least_bytes = 1 << 14;  // opening a session takes time that grows with the square of its inputs
   // A custom operator may insist on a constant, and a batch norm in training mode overwrites its moments.
   const auto needs_copy = [](const Index::Use& use) {
     return !use.node->domain.empty() || (use.node->is("BatchNormalization") && use.node->outputs.size() > 1);
   };
-  const std::unordered_set<std::string> constant = stemming_from_constants(model);
   Sample weights;
   for (const auto& [name, tensor] : model.constants) {
     if (tensor.bytes() < least_bytes || std::ranges::any_of(index.readers(name), needs_copy)) continue;
@@ -135,20 +136,41 @@ Sample weights_to_inputs(Model& model, const Index& index) {
     weights[name] = tensor;
   }
   for (const auto& [name, tensor] : weights) model.constants.erase(name);
-  // Of a node's inputs, ONNX Runtime first computes the one that is listed last. With all that stems from constants
-  // listed first, each weight is dequantized just before its use, instead of all at the start.
-  std::ranges::stable_partition(model.graph.nodes,
-                                [&](const Node& node) { return constant.contains(node.outputs[0]); });
   return weights;
 }
 
-// Each of ONNX Runtime's passes sorts the nodes, in time proportional to the number that are ready but listed later,
-// which is quadratic with a hook on every tensor. Only their order among each other decides when unread nodes run.
-void list_unread_first(Graph& graph) {
+// Each of ONNX Runtime's passes sorts the nodes, in time proportional to the number that are ready but listed later.
+// Listing them by their depth keeps those few. Of a node's inputs it first computes the one that is listed last, so a
+// weight is also dequantized just before its use. Unread nodes keep their order, which decides when they run.
+void list_by_depth(Graph& graph) {
+  std::unordered_map<std::string, size_t> depths;
   std::unordered_set<std::string> read;
-  for (const Node& node : graph.nodes) read.insert_range(tensors_read(node));
-  std::ranges::stable_partition(graph.nodes, [&](const Node& node) {
-    return std::ranges::none_of(node.outputs, [&](const std::string& name) { return read.contains(name); });
+  for (const Node& node : graph.nodes) {
+    size_t depth = 0;
+    for (const std::string& name : tensors_read(node)) depth = std::max(depth, depths[*read.insert(name).first]);
+    for (const std::string& name : node.outputs) depths[name] = name.empty() ? 0 : depth + 1;
+  }
+  std::multimap<size_t, Node> sorted;
+  for (Node& node : graph.nodes) {
+    size_t depth = 0;
+    for (const std::string& name : node.outputs) depth = std::max(depth, read.contains(name) ? depths[name] : 0);
+    sorted.emplace(depth, std::move(node));
+  }
+  graph.nodes.assign_range(sorted | std::views::values | std::views::as_rvalue);
+}
+
+// Rewrites the model into the form that ONNX Runtime opens and runs fastest.
+void prepare(Model& model, const Runtime& runtime, Kernels kernels) {
+  if (kernels == Kernels::as_written && runtime.provider == "cpu") snap_pairs(model);
+  // With symbolic sizes, ONNX Runtime compares every buffer with every freed one, which takes longer than many runs.
+  for (Value& input : model.graph.inputs) {
+    if (kernels != Kernels::integer && is_dynamic(input)) input.shape.reset();
+  }
+  list_by_depth(model.graph);
+  // ONNX Runtime drops unread weights as it loads, and then refuses their values.
+  const Index index(model.graph);
+  std::erase_if(model.constants, [&](const auto& entry) {
+    return index.readers(entry.first).empty() && !index.outputs.contains(entry.first);
   });
 }
 
@@ -196,8 +218,11 @@ struct Session::State {
 
 Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, const fs::path& fused_copy)
     : state_(std::make_shared<State>(use_library(runtime))) {
+  Model used = model;
+  prepare(used, runtime, kernels);
   // Optimizing takes time that grows with the square of the nodes, and here would outlast all the runs.
   if (kernels != Kernels::integer && model.graph.nodes.size() > 12'000) kernels = Kernels::unoptimized;
+  if (shares_weights(used, runtime, kernels)) state_->fed_weights = weights_to_inputs(used);
   Ort::SessionOptions options = session_options(runtime, kernels, state_->hooks);
   register_domains(*state_->environment, runtime, options);
   if (!fused_copy.empty())
@@ -209,19 +234,6 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
   try {
     Names names;
     std::vector<Ort::Value> values;
-    Model used = model;
-    if (kernels == Kernels::as_written && runtime.provider == "cpu") snap_pairs(used);
-    const Index index(used.graph);
-    // With symbolic sizes, ONNX Runtime compares every buffer with every freed one, which takes longer than many runs.
-    for (Value& input : used.graph.inputs) {
-      if (kernels != Kernels::integer && is_dynamic(input)) input.shape.reset();
-    }
-    // ONNX Runtime drops unread weights as it loads, and then refuses their values.
-    std::erase_if(used.constants, [&](const auto& entry) {
-      return index.readers(entry.first).empty() && !index.outputs.contains(entry.first);
-    });
-    if (shares_weights(used, runtime, kernels)) state_->fed_weights = weights_to_inputs(used, index);
-    list_unread_first(used.graph);
     for (const auto& [name, tensor] : used.constants) {
       if (tensor.bytes() <= small_constant_bytes) continue;
       names.push_back(name);

@@ -100,7 +100,6 @@ void round_draft(const Evidence& evidence, Draft& draft, bool compensate) {
           compensate && evidence.of_layers[i].gram ? &evidence.grams[*evidence.of_layers[i].gram] : nullptr};
       if (layer.biased == layer.node || (layer.biased != nullptr && evidence.target == Target::onnxruntime))
         job.bias = copy.bias(layer);
-
       draft.bias_changes[i] = std::move(draft.factors[i][input].emplace(round_weights(job)).bias_change);
     }
   });

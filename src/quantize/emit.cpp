@@ -98,7 +98,7 @@ void emit_layers(Emitter& e, const std::vector<Layer>& layers, const Draft& draf
       if (!same) emit_factor(e, layer, rounded);
       e.maker_of[{layer.node->name, input}] = same ? maker : e.makers.size() - 1;
     }
-    if (draft.int8[i] && e.target == Target::onnxruntime && layer.biased != nullptr && layer.per_channel &&
+    if (draft.int8[i] && e.target == Target::onnxruntime && layer.biased != nullptr &&
         e.rewriter[layer.biased].has_input(layer.bias_input))
       emit_integer_bias(e, layer, draft.factors[i][1]->scales, draft.input_steps[i]);
   }

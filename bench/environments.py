@@ -25,7 +25,8 @@ PEERS = {
 def variables(python: Path) -> dict[str, str]:
     """As in an activated environment. Without byte code, every import would be timed with its compilation."""
     kept = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return kept | {"PATH": f"{python.parent}{os.pathsep}{kept['PATH']}", "NNCF_CI": "1"}  # no telemetry
+    # No telemetry, and no spinning, which makes PyTorch ten times slower on a busy machine.
+    return kept | {"PATH": f"{python.parent}{os.pathsep}{kept['PATH']}", "NNCF_CI": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 
 
 def call(program: Path, *words: str | Path) -> str:

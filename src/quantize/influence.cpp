@@ -11,9 +11,9 @@ namespace tare {
 namespace {
 
 using Floats = std::vector<float>;
-// For a site, the sums of `add_gradient_moments` and the squares of those of `add_trial_errors`. A layer has only the
-// first two: squared gradients, and their squared sum.
-enum Sum : uint8_t { all, nonzero, up, up_weight, down, down_weight, fine, coarse, high, low, sum_count };
+// For a site, the sums of `add_gradient_moments` and the squares of those of `add_trial_errors`. A layer has only
+// `all`, its squared gradients, and `together`, the square of their sum.
+enum Sum : uint8_t { all, nonzero, up, up_weight, down, down_weight, fine, coarse, high, low, together, sum_count };
 using Sums = std::array<Floats, sum_count>;
 
 // A watched tensor: a site's input for one reader or all, or a layer's result.
@@ -85,7 +85,7 @@ Sums site_sums(const Watched& watched, const Tensor& value, const Tensor& gradie
     add_gradient_moments(x, g, scales, block, {at(all), at(nonzero), at(up), at(up_weight), at(down), at(down_weight)});
     add_trial_errors(x, g, watched.trial, stretch, block, {at(fine), at(coarse), at(high), at(low)});
   });
-  for (size_t k = fine; k < sums.size(); ++k) {
+  for (const Sum k : {fine, coarse, high, low}) {
     for (float& sum : sums[k]) sum *= sum;
   }
   return sums;
@@ -94,7 +94,10 @@ Sums site_sums(const Watched& watched, const Tensor& value, const Tensor& gradie
 Sums layer_sums(const Watched& watched, const Tensor& gradient) {
   Moments moments = moments_of(gradient, watched.channels);
   for (float& sum : moments.sum) sum *= sum;
-  return {moments.squares, moments.sum};
+  Sums sums;
+  sums[all] = std::move(moments.squares);
+  sums[together] = std::move(moments.sum);
+  return sums;
 }
 
 // What one sample showed.
@@ -184,7 +187,7 @@ void probe(Evidence& evidence, const std::vector<Site>& sites) {
     }
     // A weight's error repeats at every position, so part of it adds up as the gradients do, not as their squares.
     const double coherent = 0.2;
-    for (const auto [squares, sum] : std::views::zip(watched.totals[0], watched.totals[1]))
+    for (const auto [squares, sum] : std::views::zip(watched.totals[all], watched.totals[together]))
       evidence.of_layers[*watched.layer].influence.push_back(std::lerp(squares, sum, coherent) / runs);
   }
 }

@@ -85,6 +85,8 @@ Ort::SessionOptions session_options(const Runtime& runtime, Kernels kernels, Ort
   options.SetIntraOpNumThreads(1).SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL).Add(hooks);
   if (kernels == Kernels::unoptimized) options.SetGraphOptimizationLevel(ORT_DISABLE_ALL);
   if (kernels == Kernels::unoptimized || kernels == Kernels::backward) options.DisableMemPattern();
+  if (kernels == Kernels::backward)  // or what is to be computed twice would be merged again
+    options.AddConfigEntry("optimization.disable_specified_optimizers", "CommonSubexpressionElimination");
   if (kernels != Kernels::integer) {
     add_provider(options, runtime);
     options.AddConfigEntry("session.disable_quant_qdq", "1");
@@ -162,9 +164,10 @@ void list_by_depth(Graph& graph) {
 // Rewrites the model into the form that ONNX Runtime opens and runs fastest.
 void prepare(Model& model, const Runtime& runtime, Kernels kernels) {
   if (kernels == Kernels::as_written && runtime.provider == "cpu") snap_pairs(model);
-  // With symbolic sizes, ONNX Runtime compares every buffer with every freed one, which takes longer than many runs.
+  // Where it knows sizes, ONNX Runtime holds each freed buffer for a later tensor of that size, which a backward pass
+  // has no room for. With symbolic sizes, finding those pairs takes longer than many runs.
   for (Value& input : model.graph.inputs) {
-    if (kernels != Kernels::integer && is_dynamic(input)) input.shape.reset();
+    if (kernels == Kernels::backward || (kernels != Kernels::integer && is_dynamic(input))) input.shape.reset();
   }
   list_by_depth(model.graph);
   // ONNX Runtime drops unread weights as it loads, and then refuses their values.

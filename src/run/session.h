@@ -16,7 +16,7 @@ namespace tare {
 
 enum class Kernels {
   as_written,   // Q/DQ pairs are evaluated as they stand, around float kernels: the same on any processor
-  backward,     // the same, without a memory plan, which would hold all activations a second time
+  backward,     // the same, but nothing stays in memory past its last reader, and no two nodes are merged
   integer,      // fused into integer kernels, as a deployed ONNX Runtime does
   unoptimized,  // no graph optimization at all: quickest to open, for a run or two
 };

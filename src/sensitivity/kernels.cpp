@@ -78,6 +78,16 @@ void swish_kernel(std::span<const Tensor> inputs) {
   for (size_t i = 0; i < g.size(); ++i) result[i] = g[i] * s[i] * (1 + x[i] * (1 - s[i]));
 }
 
+void softmax_kernel(std::span<const Tensor> inputs) {
+  const int64_t count = inputs[1].shape.back();
+  const std::span<float> result = hook_result(inputs[1].shape);
+  for (size_t start = 0; start < result.size(); start += count) {
+    const float *g = &inputs[0].values()[start], *y = &inputs[1].values()[start];
+    const float along = count * mean_of(count, [&](int64_t i) { return g[i] * y[i]; });
+    for (int64_t i = 0; i < count; ++i) result[start + i] = y[i] * (g[i] - along);
+  }
+}
+
 Kernel scatter_kernel(int first) {
   return [=](std::span<const Tensor> inputs) {
     const auto g = inputs[0].values();

@@ -12,6 +12,8 @@ Kernel gate_kernel(float low, float high, float inside, float outside);
 void sigmoid_kernel(std::span<const Tensor> inputs);
 // (g, x, s) of x * s, where s = Sigmoid(x).
 void swish_kernel(std::span<const Tensor> inputs);
+// (g, y) of Softmax along the last axis.
+void softmax_kernel(std::span<const Tensor> inputs);
 
 // (g, places, shape of x): adds each g to the element of x at its place. Places count from `first`; lower ones are
 // nowhere.

@@ -7,6 +7,7 @@
 
 #include "sensitivity/backward.h"
 #include "sensitivity/nudge.h"
+#include "sensitivity/recompute.h"
 
 namespace tare {
 namespace {
@@ -26,14 +27,15 @@ void finish(Tape& tape, const GradientTerm& seeded, const std::vector<Watch>& wa
   }
   std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return arrivals[i].turn; });
   const std::string done = seeded.then("Identity").name;
-  Names needed{done};
   std::vector<Node> hooks;
   for (const size_t i : order) {
     Names inputs{watches[i].shown.empty() ? watches[i].tensor : watches[i].shown};
     if (arrivals[i].gradient) inputs.push_back(arrivals[i].gradient.name);
-    needed.insert(needed.end(), inputs.begin(), inputs.end());
     hooks.push_back(hook_node(tape.editor, tape.kernels.size() + i, inputs));
   }
+  recompute_cheap_tensors(tape, hooks);
+  Names needed{done};
+  for (const Node& hook : hooks) needed.append_range(hook.inputs);
   Graph& graph = tape.model.graph;
   std::ranges::move(tape.nodes, std::back_inserter(graph.nodes));
   set_outputs(tape.model, needed);

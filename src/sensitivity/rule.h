@@ -1,6 +1,5 @@
 // A rule turns the gradient at a node's results into the gradient at one of its inputs, by appending nodes.
-// The survey's shapes are only examples: rules take ranks from it, and sizes from Shape nodes, which ONNX Runtime
-// folds away where they are static.
+// The survey's shapes are only examples: rules take ranks from it, and sizes from Shape nodes.
 #pragma once
 
 #include "run/survey.h"

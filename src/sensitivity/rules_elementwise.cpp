@@ -85,6 +85,11 @@ GradientTerm reduce_extreme(S s) { return kept(s, s.g) * s.x.then("Equal", {kept
 
 GradientTerm along_axis(S s, const GradientTerm& term) { return term.sum({s.node.integer("axis", -1)}); }
 
+GradientTerm softmax(S s) {
+  const bool along_last = positive_axis(s.node.integer("axis", -1), s.y.rank()) == s.y.rank() - 1;
+  return along_last ? s.g.then(softmax_kernel, {s.y}) : s.y * (s.g - along_axis(s, s.g * s.y));
+}
+
 GradientTerm per_channel(S s, const GradientTerm& values) {
   Ints shape(s.x.rank() - 1, 1);
   shape[0] = -1;
@@ -158,7 +163,7 @@ Rules elementwise_rules() {
        [](S s) { return exponential_unit(s, s.node.real("alpha", 1.67326F), s.node.real("gamma", 1.0507F), 1); }},
       {"Gelu", gelu},
       {"Mish", mish},
-      {"Softmax", [](S s) { return s.y * (s.g - along_axis(s, s.g * s.y)); }},
+      {"Softmax", softmax},
       {"LogSoftmax", [](S s) { return s.g - s.y.then("Exp") * along_axis(s, s.g); }},
 
       {"Neg", [](S s) { return s.g * -1; }},

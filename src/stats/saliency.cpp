@@ -34,7 +34,8 @@ Saliency saliency_of(const Tensor& gradient, const Shape& channels) {
 float leak_of(const Tensor& value, const Tensor& gradient) {
   std::array<double, 2> sizes{}, counts{};
   const auto x = value.values(), g = gradient.values();
-  constexpr size_t stride = 37;  // a prime, so that it meets every channel and column
+  size_t stride = 37;  // with no factor of the size, it meets every channel and column
+  while (!x.empty() && std::gcd(stride, x.size()) != 1) ++stride;
   for (size_t i = 0; i < x.size(); i += stride) {
     sizes[x[i] > 0] += g[i] * g[i];
     ++counts[x[i] > 0];

@@ -294,6 +294,30 @@ TEST(Probe, ServesOtherSizesThanTheSurveyed) {
   expect_gradients(net, survey);
 }
 
+TEST(Probe, ShowsTheSameValuesOfWhatItComputesTwice) {
+  Net net;
+  const std::string x = net.input({1, 2, 4, 4}), conv = net.op("Conv", {x, net.weight({2, 2, 1, 1})});
+  const std::string joined = net.op("Add", {net.op("Tanh", {conv}), x});
+  const std::string rows = net.op("Reshape", {joined, net.editor.ints({16, 2})});
+  const std::string scores = net.op("Softmax", {net.op("MatMul", {rows, net.op("Transpose", {rows})})});
+  net.output(net.op("MatMul", {scores, rows}));
+  const Survey survey = survey_of(net);
+  expect_gradients(net, survey);
+
+  const std::vector<Watch> watches{{conv}, {joined}, {scores}};
+  const Probe probe(net.model, survey, {net.model.graph.outputs[0].name}, watches, {});
+  net.model.graph.outputs = {{conv, DType::f32}, {joined, DType::f32}, {scores, DType::f32}};
+  const std::vector<Tensor> expected = Session(net.model, {}).run(net.sample);
+  size_t shown = 0;
+  probe.run(
+      net.sample, [&](std::span<const Tensor> outputs) { return std::vector{net.noise(outputs[0].shape)}; },
+      [&](size_t watch, const Tensor& value, const Tensor&) {
+        EXPECT_LT(relative_error(expected[watch], value), 1e-6) << watch;
+        ++shown;
+      });
+  EXPECT_EQ(shown, watches.size());
+}
+
 TEST(Probe, SeparatesReadersAndPassesThroughRounding) {
   Net net;
   const std::string x = net.input({50}), scale = net.editor.scalar(0.1F);

@@ -146,6 +146,17 @@ TEST(Kernels, ResponseMatchesANaiveLoop) {
   });
 }
 
+TEST(Saliency, TheLeakIsTakenFromEveryColumnAtAnyWidth) {
+  for (const int64_t width : {36, 37, 38}) {
+    std::vector<float> values, gradient;
+    for (int64_t i = 0; i < 400 * width; ++i) {
+      values.push_back(i % width < width / 2 ? 1 : -1);
+      gradient.push_back(values.back() > 0 ? 1 : 0.5);
+    }
+    EXPECT_FLOAT_EQ(leak_of(make_tensor({400, width}, values), make_tensor({400, width}, gradient)), 0.25) << width;
+  }
+}
+
 TEST(Kernels, CopyOutsideMatchesANaiveLoop) {
   on_every_instruction_set([] {
     const Tensor x = Net().noise({1003});

@@ -27,7 +27,8 @@ def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, l
     with log.open("w") as file:
         process = subprocess.Popen(command, env=variables, cwd=log.parent, stdout=file, stderr=file, process_group=0)
 
-    resource.prlimit(process.pid, resource.RLIMIT_CPU, (limit, limit))
+    resource.prlimit(process.pid, resource.RLIMIT_CORE, (0, 0))
+    resource.prlimit(process.pid, resource.RLIMIT_CPU, (limit, resource.RLIM_INFINITY))
     # Some peers keep every tensor of every sample. They are to fail, and not take the machine with them.
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") * 2 // 3
     resource.prlimit(process.pid, resource.RLIMIT_DATA, (memory, memory))
@@ -50,6 +51,6 @@ def timed(command: Sequence[str | Path], variables: dict[str, str], log: Path, l
         "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 2),
         "megabytes": usage.ru_maxrss // 1024,
     }
-    if process.returncode == -signal.SIGKILL and max(row["cpu_seconds"], seconds / 20) >= 0.95 * limit:
+    if process.returncode == -signal.SIGXCPU or seconds >= 20 * limit:
         row |= {"limit": limit, "problem": f"not done after {limit} CPU seconds"}
     return row

@@ -83,9 +83,10 @@ Candidate evaluate_and_mend(Bench& bench, const Repaired& repaired) {
   return bench.fp32.size() == before ? candidate : evaluate(bench, repaired.draft);
 }
 
-// Searches the ladder and, when that misleads, ranks the layers again with what the misleading candidate clipped.
+// Searches the ladder and, when that misleads, ranks the layers again if the misleading candidate clipped much.
 Found climb(Decision& d, const Candidate& first, const Kept& kept) {
   constexpr int most_rankings = 3;
+  constexpr double least_part = 0.1;  // of the error
   Score last_score;
   std::vector<Term> last_terms;
   const auto try_rung = [&](size_t rung) {
@@ -95,11 +96,19 @@ Found climb(Decision& d, const Candidate& first, const Kept& kept) {
     std::tie(last_score, last_terms) = std::tie(candidate.score, repaired.draft.terms);
     return candidate;
   };
-  Found found = search(d.ladder, first, try_rung, kept.balanced);
-  for (int ranking = 2; found.misled; ++ranking) {
-    d.outcome.terms.append_range(held_out_clipping(d.evidence, last_score, last_terms));
+  int rankings = 1;
+  const auto clipping_is_the_cause = [&] {
+    if (!kept.balanced || ++rankings > most_rankings) return false;
+    const std::vector<Term> clipped = held_out_clipping(d.evidence, last_score, last_terms);
+    const double harm = std::ranges::fold_left(clipped | std::views::transform(&Term::harm), 0., std::plus{});
+    if (harm < least_part * last_score.loss) return false;
+    d.outcome.terms.append_range(clipped);
+    return true;
+  };
+  Found found = search(d.ladder, first, try_rung, clipping_is_the_cause);
+  while (found.misled) {
     d.rank(std::move(d.outcome.terms));
-    found = search(d.ladder, first, try_rung, ranking < most_rankings);
+    found = search(d.ladder, first, try_rung, clipping_is_the_cause);
   }
   d.add_slow_reasons(choice_at(d.allowed, d.ladder, found.rung));
   for (const size_t rung : found.losses | std::views::keys)

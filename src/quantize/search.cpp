@@ -1,6 +1,7 @@
 #include "quantize/search.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "stats/error_measure.h"
 
@@ -19,7 +20,7 @@ size_t first_reaching(const std::vector<Rung>& ladder, double db) {
 }  // namespace
 
 Found search(const std::vector<Rung>& ladder, const Candidate& first, const std::function<Candidate(size_t)>& try_rung,
-             bool give_up) {
+             std::function<bool()> has_cause) {
   Found found{first};
   size_t lowest = 0, end = ladder.size();  // the rungs that are still open
   double margin = least_margin_db, missed_by = 0;
@@ -34,7 +35,8 @@ Found search(const std::vector<Rung>& ladder, const Candidate& first, const std:
     if (lowest >= end) return found;
     const auto expected = [&](size_t at) { return decibels(ladder[at].harm); };
     const double gained = decibels(candidate.score.loss) - decibels(first.score.loss);
-    found.misled = give_up && end == ladder.size() && gained < expected(rung) - expected(0) - misleading_db;
+    if (has_cause && end == ladder.size() && gained < expected(rung) - expected(0) - misleading_db)
+      found.misled = std::exchange(has_cause, {})();
     if (found.misled) return found;
     size_t next = first_reaching(ladder, expected(rung) + candidate.shortfall + margin);
     if (end == ladder.size()) {

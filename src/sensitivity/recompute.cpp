@@ -21,6 +21,10 @@ bool is_cheap(const Tape& tape, const Node& node) {
          node.is_any({"Concat", "Split", "Slice", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten"});
 }
 
+// Their rules look for the result among the inputs. A copy may differ in the last bit from what was fused the first
+// time, so the result must come from the copy too.
+bool picks_an_input(const Node& node) { return node.is_any({"MaxPool", "Max", "Min", "Clip"}); }
+
 }  // namespace
 
 void recompute_cheap_tensors(Tape& tape, std::span<Node> hooks) {
@@ -48,7 +52,8 @@ void recompute_cheap_tensors(Tape& tape, std::span<Node> hooks) {
       const GradientTerm result{&tape, node.outputs[0]};
       copies[result.name] = result.reshaped(result.shape()).name;
     }
-    if (!is_cheap(tape, node) || fixed.contains(node.outputs[0]) || !has_operands(node)) continue;
+    const bool is_copied = picks_an_input(node) || (is_cheap(tape, node) && has_operands(node));
+    if (!is_copied || fixed.contains(node.outputs[0])) continue;
     at_hand.insert_range(node.outputs);
     read_copies(node);
     node.name = tape.editor.fresh(node.name);

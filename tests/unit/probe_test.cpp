@@ -318,6 +318,20 @@ TEST(Probe, ShowsTheSameValuesOfWhatItComputesTwice) {
   EXPECT_EQ(shown, watches.size());
 }
 
+// The forward pass fuses the activation, and so rounds it a little differently from the copy.
+TEST(Probe, FindsTheMaximumAmongValuesThatItComputesTwice) {
+  for (const bool pools : {true, false}) {
+    SCOPED_TRACE(pools);
+    Net net;
+    const std::string x = net.input({1, 2, 7, 7}), root = net.op("Div", {x, net.editor.scalar(1.41422F)});
+    const std::string gate = net.op("Add", {net.op("Erf", {root}), net.editor.scalar(1)});
+    const std::string gelu = net.op("Mul", {net.op("Mul", {x, gate}), net.editor.scalar(0.5F)});
+    const std::string other = net.op("Cast", {net.op("Greater", {x, net.editor.scalar(99)})}, {{"to", I{1}}});
+    net.output(pools ? net.op("MaxPool", {gelu}, {{"kernel_shape", Ints{2, 2}}}) : net.op("Max", {gelu, other}));
+    expect_gradients(net, survey_of(net));
+  }
+}
+
 TEST(Probe, SeparatesReadersAndPassesThroughRounding) {
   Net net;
   const std::string x = net.input({50}), scale = net.editor.scalar(0.1F);

@@ -25,7 +25,8 @@ def compare(model: Path, other: Path, samples: Path) -> None:
             command = [Path(sys.executable).with_name("polygraphy"), "run", path.absolute(), *options]
             return subprocess.run(command, cwd=samples, stdout=subprocess.PIPE, text=True)
 
-        run(model, "--save-outputs", saved).check_returncode()
+        if (first := run(model, "--save-outputs", saved)).returncode != 0:
+            sys.exit(first.stdout[-1000:])
         # It fails its tolerances, and exits with 1 for that as for a crash.
         if "Accuracy Summary" not in (said := run(other, "--load-outputs", saved).stdout):
             sys.exit(said[-1000:])

@@ -161,13 +161,18 @@ void list_by_depth(Graph& graph) {
   graph.nodes.assign_range(sorted | std::views::values | std::views::as_rvalue);
 }
 
+// Opening such a graph takes time that grows with the square of its nodes, and would outlast all the runs.
+bool is_vast(const Model& model) { return model.graph.nodes.size() > 12'000; }
+
 // Rewrites the model into the form that ONNX Runtime opens and runs fastest.
 void prepare(Model& model, const Runtime& runtime, Kernels kernels) {
   if (kernels == Kernels::as_written && runtime.provider == "cpu") snap_pairs(model);
   // Where it knows sizes, ONNX Runtime holds each freed buffer for a later tensor of that size, which a backward pass
-  // has no room for. With symbolic sizes, finding those pairs takes longer than many runs.
+  // has no room for. With symbolic sizes, or in a vast graph with few known ones, finding those pairs takes longer
+  // than many runs.
+  const bool spares_memory = kernels == Kernels::backward && !is_vast(model);
   for (Value& input : model.graph.inputs) {
-    if (kernels == Kernels::backward || (kernels != Kernels::integer && is_dynamic(input))) input.shape.reset();
+    if (spares_memory || (kernels != Kernels::integer && is_dynamic(input))) input.shape.reset();
   }
   list_by_depth(model.graph);
   // ONNX Runtime drops unread weights as it loads, and then refuses their values.
@@ -223,8 +228,7 @@ Session::Session(const Model& model, const Runtime& runtime, Kernels kernels, co
     : state_(std::make_shared<State>(use_library(runtime))) {
   Model used = model;
   prepare(used, runtime, kernels);
-  // Optimizing takes time that grows with the square of the nodes, and here would outlast all the runs.
-  if (kernels != Kernels::integer && model.graph.nodes.size() > 12'000) kernels = Kernels::unoptimized;
+  if (kernels != Kernels::integer && is_vast(model)) kernels = Kernels::unoptimized;
   if (shares_weights(used, runtime, kernels)) state_->fed_weights = weights_to_inputs(used);
   Ort::SessionOptions options = session_options(runtime, kernels, state_->hooks);
   register_domains(*state_->environment, runtime, options);

@@ -8,9 +8,9 @@
 #include <fstream>
 #include <mutex>
 #include <numbers>
-#include <numeric>
 
 #include "base/fail.h"
+#include "base/stride.h"
 
 namespace tare {
 namespace {
@@ -51,8 +51,7 @@ class Turns {
 
 std::vector<size_t> spread_order(size_t count) {
   // Steps of the golden ratio fill the largest gap each time.
-  size_t step = std::max<size_t>(1, std::lround(count / std::numbers::phi));
-  while (std::gcd(step, count) != 1) ++step;
+  const size_t step = coprime_stride(std::max<size_t>(1, std::lround(count / std::numbers::phi)), count);
   std::vector<size_t> order(count);
   for (size_t i = 1; i < count; ++i) order[i] = (order[i - 1] + step) % count;
   return order;

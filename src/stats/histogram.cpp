@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <numeric>
 
+#include "base/stride.h"
 #include "stats/kernels.h"
 
 namespace tare {
@@ -16,9 +16,8 @@ uint16_t key_of(float value) { return std::bit_cast<uint32_t>(value) >> 16; }
 }  // namespace
 
 Sketch sketch_of(std::span<const float> values, float low, float high) {
-  Sketch sketch{.stride = std::max<size_t>(1, values.size() / body_size), .low = low, .high = high};
-  // A stride with no factor of the size visits all columns and channels alike.
-  while (std::gcd(sketch.stride, values.size()) != 1) ++sketch.stride;
+  const size_t stride = coprime_stride(std::max<size_t>(1, values.size() / body_size), values.size());
+  Sketch sketch{.stride = stride, .low = low, .high = high};
   float least = high, most = low;
   sketch.body.reserve(values.size() / sketch.stride + 1);
   for (size_t i = sketch.stride / 2; i < values.size(); i += sketch.stride) {

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/stride.h"
 #include "stats/channels.h"
 
 namespace tare {
@@ -34,8 +35,7 @@ Saliency saliency_of(const Tensor& gradient, const Shape& channels) {
 float leak_of(const Tensor& value, const Tensor& gradient) {
   std::array<double, 2> sizes{}, counts{};
   const auto x = value.values(), g = gradient.values();
-  size_t stride = 37;  // with no factor of the size, it meets every channel and column
-  while (!x.empty() && std::gcd(stride, x.size()) != 1) ++stride;
+  const size_t stride = coprime_stride(37, x.size());
   for (size_t i = 0; i < x.size(); i += stride) {
     sizes[x[i] > 0] += g[i] * g[i];
     ++counts[x[i] > 0];

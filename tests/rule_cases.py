@@ -275,6 +275,7 @@ CASES = [
         chain("r = Relu(c)" + pair("r", "y"), z=u8(0)),
         CPU,
     ),
+    Case("cpu-rounded-weight", chain(pair("c", "y"), weight="wd = Identity(w)"), CPU_CONV, CPU, "same"),
     Case(
         "cpu-shared-int8",
         chain(pair("c", "d") + "y = Add(d, xd)"),

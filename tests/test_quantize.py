@@ -174,6 +174,35 @@ def test_onnxruntime_gets_integer_kernels_only_where_they_are_faster(quantize, t
     assert fused.count("QLinearConv") == list(precisions(result).values()).count("int8")
 
 
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "kept = Conv(r, k, bias) m = Relu(kept)",
+        "kept = Conv(r, k) m = MaxPool<kernel_shape=[2,2]>(kept)",
+        "p = MaxPool<kernel_shape=[2,2]>(r) kept = Conv(p, k, bias) m = Identity(kept)",
+        "kept = ConvTranspose(r, k, bias) m = Relu(kept)",
+        "f = Reshape(r, rows) kept = Gemm(f, matrix, bias) e = Relu(kept) m = Reshape(e, maps)",
+        "f = Reshape(r, rows) kept = MatMul(f, matrix) e = Add(kept, bias) m = Reshape(e, maps)",
+    ],
+)
+def test_onnxruntime_does_not_round_a_float_layer_between_int8_ones(quantize, tare, tmp_path, middle):
+    """Its weight has one huge entry, on a channel that is always zero. One scale would wipe out the rest."""
+    random = np.random.default_rng(0)
+    first, matrix, last = (random.normal(0, 0.2, (16, 16)).astype("f") for _ in range(3))
+    first[0], matrix[0, 0] = 0, 1000
+    maps = "r = Transpose<perm=[0,2,3,1]>(b)" if "rows" in middle else "r = Relu(b)"
+    text = f"(float[1,16,4,4] x) => (float[1,16,h,w] y) {{ b = Conv(x, first) {maps} {middle} y = Conv(m, last) }}"
+    kernels = {name: value[..., None, None] for name, value in {"first": first, "k": matrix, "last": last}.items()}
+    shapes = {"rows": np.array([16, 16]), "maps": np.array([1, 16, 4, 4])}
+    save(tmp_path / "m.onnx", text, matrix=matrix, bias=random.random(16, "f"), **kernels, **shapes)
+    np.save(tmp_path / "x.npy", random.normal(size=(8, 16, 4, 4)).astype("f"))
+    words = ("--data", tmp_path / "x.npy", "--target", "onnxruntime", "--precision", "int8", "--fast")
+    result = quantize(tmp_path / "m.onnx", *words, "--keep-float", "kept")
+    assert result["outputs"][0]["sqnr_db"] > 25
+    tare("compare", tmp_path / "m.onnx", tmp_path / "out.onnx", *words[:2], "--json", tmp_path / "compared.json")
+    assert json.loads((tmp_path / "compared.json").read_text())["unpaired"] == {"reference": [], "other": []}
+
+
 @pytest.mark.parametrize("rows", ["16", "n"])
 def test_a_product_with_a_bias_gets_an_integer_kernel_before_a_float_node(quantize, tmp_path, rows):
     text = f"(float[1,{rows},64] x) => (float[1,{rows},64] y) {{ p = MatMul(x, w) s = Add(bias, p) y = Tanh(s) }}"

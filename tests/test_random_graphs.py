@@ -49,6 +49,17 @@ def outputs_of(model, samples, fused=False):
     return [np.concatenate(values).astype("d") for values in zip(*runs, strict=True)]
 
 
+def rounded_weights(path, disabled):
+    """How many layers read a quantized weight once ONNX Runtime has loaded the model."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.log_severity_level = f"{path}.loaded", 3
+    onnxruntime.InferenceSession(path, options, disabled_optimizers=disabled)
+    nodes = onnx.load(options.optimized_model_filepath).graph.node
+    rounded = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    return sum(node.op_type in ("Conv", "ConvTranspose", "Gemm") and node.input[1] in rounded for node in nodes)
+
+
 @pytest.mark.parametrize(
     "seed", [pytest.param(seed, marks=[pytest.mark.full] * (seed >= QUICK)) for seed in range(20 * QUICK)]
 )
@@ -75,6 +86,9 @@ def test_a_random_graph_is_valid_and_as_accurate_as_reported(check, tmp_path, se
     by_ranges = min(gains.pop("ranges", 0), 0)
     assert all(gain > -6 + by_ranges * name.startswith("ranges") for name, gain in gains.items()), result["repairs"]
 
+    if target == "onnxruntime":
+        path = tmp_path / "out.onnx"
+        assert rounded_weights(path, []) == rounded_weights(path, ["WeightBiasQuantization"])
     if target == "tensorrt":
         quantize_in_fp32(written.graph)
     want, got = outputs_of(model, samples), outputs_of(written, samples, fused=target == "onnxruntime")

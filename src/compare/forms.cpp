@@ -6,6 +6,7 @@
 #include "model/align.h"
 #include "model/layer.h"
 #include "target/facts.h"
+#include "target/shield.h"
 
 namespace tare {
 namespace {
@@ -141,6 +142,7 @@ Model as_qdq(Model model) {
   Speller speller{model, index};
   for_each_graph(model.graph, [&](Graph& graph) {
     for (Node& node : graph.nodes) {
+      if (is_shield(node)) node = {"Identity", node.inputs, node.outputs, {}, node.name};
       if (node.is("Mul")) speller.spell_dynamic(node);
       if (node.op == "DynamicQuantizeMatMul") speller.spell_fused(node);
       if (is_dq(&node)) speller.spell_embedding(node);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "target/shield.h"
+
 namespace tare {
 namespace {
 
@@ -146,6 +148,7 @@ Model emit(const Evidence& evidence, const Draft& draft, Model model) {
     graph.nodes = std::move(nodes);
   });
   tidy(model);
+  if (e.target == Target::onnxruntime) add_shields(model);
   return model;
 }
 

@@ -121,9 +121,10 @@ const Node* Facts::producer(const Node& node, size_t input) const {
   return node.has_input(input) ? index.producer(node.inputs[input]) : nullptr;
 }
 
-const Tensor* Facts::constant(const Node& node, size_t input) const {
-  const Node* source = producer(node, input);
-  return source != nullptr && source->is("Identity") ? constant(*source, 0) : model.constant(node, input);
+const Tensor* constant_behind(const Model& model, const Index& index, const Node& node, size_t input) {
+  const Node* source = node.has_input(input) ? index.producer(node.inputs[input]) : nullptr;
+  return source != nullptr && source->is("Identity") ? constant_behind(model, index, *source, 0)
+                                                     : model.constant(node, input);
 }
 
 std::string Facts::describe(const std::string& tensor) const {

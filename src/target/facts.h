@@ -28,6 +28,9 @@ struct WrongType {
   std::optional<size_t> other;
 };
 
+// Sees through Identity, as parsers do.
+const Tensor* constant_behind(const Model& model, const Index& index, const Node& node, size_t input);
+
 struct Facts {
   const Model& model;
   Platform platform;
@@ -45,8 +48,7 @@ struct Facts {
   const Shape* shape(const std::string& tensor) const;
   const Shape* shape(const Node& node, size_t input) const;
   int rank(const Node& node, size_t input) const;  // -1 if unknown
-  // Sees through Identity, as parsers do.
-  const Tensor* constant(const Node& node, size_t input) const;
+  const Tensor* constant(const Node& node, size_t input) const { return constant_behind(model, index, node, input); }
   const Node* producer(const Node& node, size_t input) const;
   bool is_fixed(const Node& node, size_t input) const {
     return node.has_input(input) && fixed.contains(node.inputs[input]);

@@ -55,6 +55,7 @@ void requantize_weight(Mender& mender, Node& dq);
 void remove_quantization(Mender& mender, Node& dq);
 // The same for a weight, which keeps its rounding.
 void round_weight(Mender& mender, Node& dq);
+void shield_layers(Mender& mender, const Names&);
 // Gives these nodes float inputs. A named Q or DQ is removed with its partner.
 void keep_float(Mender& mender, const Names& nodes);
 

@@ -4,6 +4,7 @@
 #include "model/layer.h"
 #include "target/mend.h"
 #include "target/rule.h"
+#include "target/shield.h"
 
 namespace tare {
 namespace {
@@ -176,6 +177,8 @@ void round_weight(Mender& mender, Node& dq) {
   const Tensor rounded = cast(make_tensor(weight->shape, std::move(values)), mender.facts.type(dq.outputs[0]));
   Mender::become(dq, "Identity", {mender.editor.constant(dq.inputs[0] + "_float", rounded)});
 }
+
+void shield_layers(Mender& mender, const Names&) { add_shields(mender.model); }
 
 void keep_float(Mender& mender, const Names& nodes) {
   const Facts& facts = mender.facts;

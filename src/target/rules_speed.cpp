@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "model/layer.h"
+#include "target/mend.h"
 #include "target/rule.h"
+#include "target/shield.h"
 
 namespace tare {
 namespace {
@@ -117,6 +119,11 @@ Reason cpu_float_layer(const Facts& facts, const Node& node) {
   return reason_if(!integer_gemm, "no Q follows it, so it runs in float");
 }
 
+Reason cpu_rounded_weight(const Facts& facts, const Node& node) {
+  return reason_if(needs_shield(facts.model, facts.index, node) != nullptr,
+                   "it is float between a DQ and a Q, so ONNX Runtime rounds its weight to INT8, with one scale");
+}
+
 Reason cpu_weight_only(const Facts& facts, const Node& node) {
   const bool weight_only =
       node.is("MatMul") && !facts.is_quantized_layer(node) && facts.is_fixed(node, 1) && is_dq(facts.producer(node, 1));
@@ -163,6 +170,8 @@ std::span<const Rule> speed_rules() {
       {"known-failure", tensorrt, warning, reported, known_failure,
        "If the build fails here, use --fix --keep-float NODE, or TensorRT 10."},
       {"cpu-float-layer", onnxruntime, warning, observed, cpu_float_layer, for_cpu},
+      {"cpu-rounded-weight", onnxruntime, warning, observed, cpu_rounded_weight,
+       "If it is meant to stay float, use --fix.", shield_layers},
       {"cpu-weight-only", onnxruntime, note, observed, cpu_weight_only,
        "Set session.qdq_matmulnbits_accuracy_level to 1 for exact results."},
       {"cpu-shared-int8", onnxruntime, warning, observed, cpu_shared_int8, for_cpu},

@@ -203,6 +203,19 @@ def test_onnxruntime_does_not_round_a_float_layer_between_int8_ones(quantize, ta
     assert json.loads((tmp_path / "compared.json").read_text())["unpaired"] == {"reference": [], "other": []}
 
 
+def test_an_outlier_behind_a_gelu_leaves_levels_for_the_negative_values(quantize, tmp_path):
+    text = """(float[1,32,64] x) => (float[1,32,64] y) <float one = {1}, float half = {0.5}, float root = {1.41421}> {
+        p = MatMul(x, up) a = Add(p, bias) d = Div(a, root) e = Erf(d) f = Add(e, one) g = Mul(a, f) h = Mul(g, half)
+        y = MatMul(h, down) }"""
+    random = np.random.default_rng(0)
+    up, down = (random.normal(0, 0.1, (64, 64)).astype("f") for _ in range(2))
+    up[:, 0], down[0] = 100 * up[:, 0], down[0] / 100
+    save(tmp_path / "m.onnx", text, up=up, down=down, bias=np.full(64, -1, "f"))
+    np.save(tmp_path / "x.npy", random.normal(size=(64, 32, 64)).astype("f"))
+    words = ("--data", tmp_path / "x.npy", "--precision", "int8", "--target", "onnxruntime")
+    assert quantize(tmp_path / "m.onnx", *words)["outputs"][0]["sqnr_db"] > 25
+
+
 @pytest.mark.parametrize("rows", ["16", "n"])
 def test_a_product_with_a_bias_gets_an_integer_kernel_before_a_float_node(quantize, tmp_path, rows):
     text = f"(float[1,{rows},64] x) => (float[1,{rows},64] y) {{ p = MatMul(x, w) s = Add(bias, p) y = Tanh(s) }}"

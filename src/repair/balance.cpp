@@ -49,6 +49,9 @@ struct Problem {
   double step(const Member& m) const {
     return m.inverse ? groups[m.group].step * gains[m.gain].value : groups[m.group].step / gains[m.gain].value;
   }
+  // How far a channel was seen to reach from its offset.
+  double above(const Member& m) const { return m.harm.up.extreme[1] - offsets[m.offset].value; }
+  double below(const Member& m) const { return m.harm.down.extreme[1] + offsets[m.offset].value; }
   double low_edge(const Member& m) const {
     return m.floored ? 0 : offsets[m.offset].value - groups[m.group].zero * step(m);
   }
@@ -132,17 +135,28 @@ Problem pose(const Evidence& evidence, const std::vector<Site>& sites, const Flo
   return p;
 }
 
+// Gains bring an outlying channel to the size of the others, so where all have one, the zero point suits the usual
+// channel. The descent would not find that: behind a GELU, an outlier alone leaves no level for the negative values.
+int first_zero(const Problem& p, const Group& group) {
+  double up = 1e-30, down = 0, usual = 0;
+  for (const Member* m : group.members) {
+    const double above = std::max(p.above(*m), 1e-30), below = std::max(p.below(*m), 0.0);
+    std::tie(up, down) = std::pair(std::max(up, above), std::max(down, below));
+    usual += below / (above + below) / group.members.size();
+  }
+  const bool scalable = !std::ranges::contains(group.members, 0, &Member::gain);
+  return std::min<int>(std::lround(255 * (scalable ? usual : down / (up + down))), 254);
+}
+
 // Grids that clip nothing seen, centred offsets, and gains most of the way to equal ranges.
 void start(Problem& p) {
-  const auto high = [&](const Member& m) { return m.harm.up.extreme[1] - p.offsets[m.offset].value; };
-  const auto low = [&](const Member& m) { return m.harm.down.extreme[1] + p.offsets[m.offset].value; };
   const auto needed = [&](const Member& m) {
     const int zero = m.floored ? 0 : p.groups[m.group].zero;
     const double gain = m.inverse ? 1 / p.gains[m.gain].value : p.gains[m.gain].value;
-    return std::max({gain * high(m) / std::max(255 - zero, 1), gain * low(m) / std::max(zero, 1), 1e-30});
+    return std::max({gain * p.above(m) / std::max(255 - zero, 1), gain * p.below(m) / std::max(zero, 1), 1e-30});
   };
   for (Offset& offset : p.offsets) {
-    if (!offset.members.empty()) offset.value = (high(*offset.members[0]) - low(*offset.members[0])) / 2;
+    if (!offset.members.empty()) offset.value = (p.above(*offset.members[0]) - p.below(*offset.members[0])) / 2;
   }
   // Queries and keys meet in the middle.
   for (Gain& gain : p.gains) {
@@ -152,10 +166,8 @@ void start(Problem& p) {
       gain.value = std::clamp(std::sqrt(reach[1] / reach[0]), gain.least, gain.most = std::min(gain.most, 16.0));
   }
   for (Group& group : p.groups) {
-    double up = 1e-30, down = 0, cap = INFINITY;
-    for (const Member* m : group.members)
-      std::tie(up, down) = std::pair(std::max(up, high(*m)), std::max(down, low(*m)));
-    if (!p.symmetric) group.zero = std::min<int>(std::lround(255 * down / (up + down)), 254);
+    if (!p.symmetric) group.zero = first_zero(p, group);
+    double cap = INFINITY;
     for (const Member* m : group.members) {
       group.step = std::max(group.step, needed(*m));
       if (m->gain == 0) cap = std::min<double>(cap, m->ceiling / (255 - (m->floored ? 0 : group.zero)));
@@ -240,7 +252,8 @@ void move_grid(Problem& p, Group& group, double factor) {
   for (const int id : carried)
     p.gains[id].value = std::clamp(p.gains[id].value * group.step / from, p.gains[id].least,
                                    std::max(p.gains[id].most, p.gains[id].value));
-  if (p.symmetric || group.zero == 0) return;  // a Relu is fused only at a zero point of 0
+  const auto is_signed = [&](const Member* m) { return p.below(*m) > 0; };
+  if (p.symmetric || std::ranges::none_of(group.members, is_signed)) return;  // a Relu needs a zero point of 0 to fuse
   const int stride = static_cast<int>(std::ceil((factor - 1) * 24));
   descend(
       group.zero, [&](int zero, int way) { return std::clamp(zero + way * stride, 0, 255); },

@@ -100,7 +100,7 @@ float least_divergence(const Bins& side, float peak) {
     const double divergence = sum / mass[size] + std::log(mass[end] / mass[size]);
     if (divergence <= best) std::tie(best, best_end) = std::pair(divergence, end);
   }
-  return peak * best_end / size;
+  return peak * (static_cast<float>(best_end) / size);
 }
 
 }  // namespace
@@ -115,7 +115,8 @@ Range choose_range(const Histogram& histogram, Method method, bool symmetric) {
     if (method == Method::percentile) return percentile(side, total_of(bins));
     const float best = least_error(side, own, other, levels, rounded, clip_weight);
     if (method == Method::mse || best < own) return best;
-    return best + std::min(best / 2, headroom(side, (best + other) / levels, levels, rounded, clip_weight));
+    const float room = headroom(side, (best + other) / levels, levels, rounded, clip_weight);
+    return best + std::min({best / 2, room, std::numeric_limits<float>::max() - best});
   };
   if (symmetric || method == Method::entropy) {
     const float both = method == Method::entropy ? least_divergence(magnitudes, peak) : limit(magnitudes, peak, 0, 127);

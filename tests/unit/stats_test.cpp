@@ -290,6 +290,22 @@ TEST(Ranges, FewValuesGetHeadroomUnlessTheyAreBounded) {
   EXPECT_EQ(bounded.high, 1);
 }
 
+// Attention masks hold such values.
+TEST(Ranges, StayFiniteNearTheLargestFloat) {
+  constexpr float largest = std::numeric_limits<float>::max();
+  const Tensor x = Net().noise({40});
+  for (const Tensor& values : {changed(x, [](size_t, float v) { return v < 0 ? -largest : 0; }),
+                               changed(x, [](size_t i, float) { return largest / (1 + i); })}) {
+    for (const Method method : {Method::automatic, Method::minmax, Method::percentile, Method::entropy, Method::mse}) {
+      for (const bool symmetric : {false, true}) {
+        const Range range = choose_range(histogram_of(values), method, symmetric);
+        EXPECT_TRUE(std::isfinite(range.low) && std::isfinite(range.high) && range.low < range.high)
+            << range.low << " to " << range.high << " by method " << static_cast<int>(method);
+      }
+    }
+  }
+}
+
 TEST(Outputs, LostScoresAreNotHiddenByBoxes) {
   Net net;
   const Tensor want = detections(net), got = changed(want, [](size_t i, float x) { return i % 13 < 4 ? x : 0; });
